@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(ramet VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+set(RAMET_CACHE $ENV{HOME}/.cache/ramet CACHE PATH "Where hack/setup keeps tools and kernels")
+
+# Designated initializers leave fields at their defaults on purpose.
+add_compile_options(-O2 -g1 -Wall -Wextra -Werror -Wno-missing-field-initializers
+                    -fstack-protector-strong -ffunction-sections -fdata-sections)
+add_compile_definitions(_FORTIFY_SOURCE=2 _GLIBCXX_ASSERTIONS)
+add_link_options(-fuse-ld=mold -Wl,--gc-sections)
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
+
+find_package(PkgConfig REQUIRED)
+find_package(GTest REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(OpenSSL REQUIRED)
+enable_testing()
+include(cmake/targets.cmake)
+
+add_subdirectory(proto)
+add_subdirectory(lib/base)
+add_subdirectory(lib/kube)
+add_subdirectory(guest-agent)
+add_subdirectory(shim/store)
+add_subdirectory(shim/vmm)
+add_subdirectory(shim/husk/network)
+add_subdirectory(shim/husk)
+add_subdirectory(operator)
+add_subdirectory(cli)

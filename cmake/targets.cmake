@@ -1,0 +1,21 @@
+# A static library of every source file in the current folder but main.cc, and in SUBFOLDERS.
+function(ramet_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SUBFOLDERS;DEPS")
+  list(TRANSFORM arg_SUBFOLDERS APPEND /*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc ${arg_SUBFOLDERS})
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${arg_DEPS})
+endfunction()
+
+# The program <folder>_test, from every source file in test/unit/<folder>.
+function(ramet_unit_test folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEPS")
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/unit/${folder}/*.cc)
+  add_executable(${folder}_test ${sources})
+  target_compile_options(${folder}_test PRIVATE -O1)
+  target_link_libraries(${folder}_test PRIVATE ${arg_DEPS} GTest::gmock_main rapidcheck)
+  set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_test(NAME ${folder} COMMAND ${folder}_test)
+  set_tests_properties(${folder} PROPERTIES TIMEOUT 300)
+endfunction()

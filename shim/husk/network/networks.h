@@ -1,0 +1,51 @@
+// The node's side of guests' networks: a tap, a /30 and a MAC for each VM, and its egress rules.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/base/fd.h"
+#include "proto/husk.pb.h"
+
+namespace ramet::husk {
+
+struct NetworkOptions {
+  // Guests' /30s are cut from this range, which never appears outside the node.
+  std::string guest_cidr = "100.127.0.0/16";
+  // The cluster's own ranges: a wider CIDR or a host name doesn't open them.
+  std::vector<std::string> cluster_cidrs;
+  // Closed whatever is listed, beside the link-local and metadata addresses.
+  std::vector<std::string> blocked_cidrs;
+  // "address:port" of the upstream DNS server. Empty means the node's resolv.conf.
+  std::string dns_server;
+};
+
+// One VM's network. Destruction removes its rules and frees its addresses. Thread-safe.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // Names it to Networks::Adopt.
+  virtual uint32_t slot() const = 0;
+  virtual agent::Interface interface() const = 0;
+  // The tap, once, for the VMM: non-blocking, with 12-byte virtio-net headers and no offloads.
+  // The device lasts as long as this descriptor does.
+  virtual Fd TakeTap() = 0;
+  // Replaces the rules. A network starts with none, so nothing gets out.
+  virtual Result<> SetEgress(const Egress& egress) = 0;
+};
+
+// Outlives its Networks. Thread-safe.
+class Networks {
+ public:
+  static Result<std::unique_ptr<Networks>> Create(const NetworkOptions& options);
+  virtual ~Networks() = default;
+
+  // Slow; the husk calls it ahead of need.
+  virtual Result<std::unique_ptr<Network>> Make() = 0;
+  // The network of a VM that outlived the last husk. All are adopted before the first Make.
+  virtual Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const Egress& egress) = 0;
+};
+
+}  // namespace ramet::husk

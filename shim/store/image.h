@@ -1,0 +1,48 @@
+// OCI images as ext4 disks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/fd.h"
+
+namespace ramet::store {
+
+struct Image {
+  std::string digest;
+  // A read-only ext4 with no journal, little larger than its files. The guest grows it.
+  Fd disk;
+  uint64_t disk_bytes = 0;
+  std::string user;
+  std::string working_directory;
+  // "NAME=value".
+  std::vector<std::string> env;
+  // The entrypoint, then the cmd.
+  std::vector<std::string> command;
+};
+
+struct ImageOptions {
+  // For work in progress. Nothing stays in it: a pulled image lives as long as its descriptor.
+  std::string scratch_directory;
+  // Images converted ahead by PreloadImage, which are used in place of a pull. May be empty.
+  std::string preloaded_directory;
+  // "host:port" of registries that speak plain HTTP.
+  std::vector<std::string> insecure_registries;
+};
+
+// Asks the registry for the digest of the linux/amd64 image, which also proves the right to read
+// it. `auth` is the contents of .dockerconfigjson, or empty.
+Result<std::string> ResolveImage(const ImageOptions& options, const std::string& reference,
+                                 const std::string& auth);
+
+// `digest` is what ResolveImage returned for `reference`.
+Result<Image> FetchImage(const ImageOptions& options, const std::string& reference,
+                         const std::string& digest, const std::string& auth);
+
+// Pulls and converts an image into `options.preloaded_directory`.
+Result<> PreloadImage(const ImageOptions& options, const std::string& reference);
+
+// A read-only, sparse, empty ext4 of `bytes`, with no name.
+Result<Fd> MakeEmptyDisk(const std::string& scratch_directory, uint64_t bytes);
+
+}  // namespace ramet::store
