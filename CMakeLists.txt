@@ -25,6 +25,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(lib/base)
+add_subdirectory(lib/http)
 add_subdirectory(lib/kube)
 add_subdirectory(guest-agent)
 add_subdirectory(shim/store)

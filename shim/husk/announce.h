@@ -1,0 +1,30 @@
+// Tells operators where this husk is, and that it is alive, by renewing a Lease.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "lib/base/result.h"
+
+namespace ramet::husk {
+
+struct AnnounceOptions {
+  // Empty means the pod's service account.
+  std::string kubeconfig;
+  std::string lease_namespace;
+  std::string node_name;
+  // "host:port" of the gRPC service.
+  std::string address;
+  uint32_t cpus = 0;
+  uint64_t memory_bytes = 0;
+};
+
+// Renews from its own thread until destroyed, and rides out an absent API server.
+class Announcer {
+ public:
+  static Result<std::unique_ptr<Announcer>> Start(const AnnounceOptions& options);
+  virtual ~Announcer() = default;
+};
+
+}  // namespace ramet::husk
