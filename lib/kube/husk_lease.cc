@@ -1,0 +1,1 @@
+#include "lib/kube/husk_lease.h"

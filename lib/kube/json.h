@@ -1,0 +1,30 @@
+// Reading JSON of unknown shape without exceptions. Include <nlohmann/json.hpp> to build some.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "lib/base/result.h"
+
+namespace ramet::kube {
+
+using Json = nlohmann::json;
+using JsonPath = std::initializer_list<const char*>;
+
+// The error doesn't quote the text, which may hold secrets.
+Result<Json> ParseJson(std::string_view text);
+// On one line. Bytes that aren't UTF-8 become U+FFFD.
+std::string Serialize(const Json& json);
+
+// `At(sandbox, {"spec", "env"})` is that field, or else null, which iterates as empty.
+const Json& At(const Json& json, JsonPath path);
+
+// A field that is absent or of another type gives "", `fallback` or false.
+std::string StringAt(const Json& json, JsonPath path);
+int64_t IntegerAt(const Json& json, JsonPath path, int64_t fallback = 0);
+bool BoolAt(const Json& json, JsonPath path);
+
+}  // namespace ramet::kube

@@ -1,0 +1,47 @@
+// A Kubernetes object as a cache keeps it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lib/kube/json.h"
+#include "lib/kube/values.h"
+
+namespace ramet::kube {
+
+// "namespace/name", or only the name without a namespace.
+std::string KeyOf(std::string_view ns, std::string_view name);
+// The namespace and the name.
+std::pair<std::string, std::string> SplitKey(std::string_view key);
+
+// The metadata that controllers act on, and the whole as text, which is far smaller than a tree.
+// Derive from it to keep other fields decoded.
+struct Object {
+  explicit Object(const Json& json);
+
+  std::string key() const { return KeyOf(ns, name); }
+  // Empty if absent.
+  std::string_view Label(std::string_view label) const;
+  bool HasFinalizer(std::string_view finalizer) const;
+  Json Parse() const;
+
+  std::string ns;
+  std::string name;
+  std::string uid;
+  std::string resource_version;
+  int64_t generation = 0;
+  Time created;
+  // It has a deletionTimestamp.
+  bool deleting = false;
+  // Of the owner that is its controller, or empty.
+  std::string owner_name;
+  std::string owner_uid;
+  std::vector<std::pair<std::string, std::string>> labels;
+  std::vector<std::string> finalizers;
+  std::string text;
+};
+
+}  // namespace ramet::kube

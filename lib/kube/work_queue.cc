@@ -1,0 +1,1 @@
+#include "lib/kube/work_queue.h"

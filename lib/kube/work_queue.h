@@ -1,0 +1,70 @@
+// The keys that a controller has to look at.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "lib/base/time.h"
+
+namespace ramet::kube {
+
+struct RetryLimits {
+  // A key's delay doubles with each failure in a row.
+  Clock::duration first_delay = std::chrono::milliseconds(5);
+  Clock::duration longest_delay = std::chrono::seconds(30);
+  // Over all keys, once `burst` is used up.
+  Clock::duration spacing = std::chrono::milliseconds(20);
+  int burst = 200;
+};
+
+// First in, first out. A key waits in it at most once, and only one worker has it at a time: one
+// that is added meanwhile comes out again after Done. Thread-safe.
+class WorkQueue {
+ public:
+  explicit WorkQueue(RetryLimits limits = {}) : limits_(limits) {}
+
+  void Add(const std::string& key);
+  // A key has one timer, and the earliest time wins.
+  void AddAfter(const std::string& key, Clock::duration delay);
+  // Adds a key that has failed, as the limits allow. Returns the delay.
+  Clock::duration Retry(const std::string& key);
+  // Ends a key's run of failures.
+  void Forget(const std::string& key);
+
+  // Waits for a key, which the caller must pass to Done. Empty after Shutdown.
+  std::optional<std::string> Next();
+  void Done(const std::string& key);
+  void Shutdown();
+
+  // How many keys wait for a worker.
+  size_t size() const;
+
+ private:
+  void Enqueue(const std::string& key);
+  void Schedule(const std::string& key, Deadline due);
+
+  const RetryLimits limits_;
+
+  // Guards all that follows.
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::string> ready_;
+  // In `ready_`, or to be put there by Done.
+  std::unordered_set<std::string> wanted_;
+  std::unordered_set<std::string> active_;
+  std::set<std::pair<Deadline, std::string>> timers_;
+  std::unordered_map<std::string, Deadline> due_;
+  std::unordered_map<std::string, int> failures_;
+  // When the latest retry would run if there were no burst.
+  Deadline last_slot_;
+  bool shut_down_ = false;
+};
+
+}  // namespace ramet::kube
