@@ -1,0 +1,597 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxes.ramet.dev
+spec:
+  group: ramet.dev
+  scope: Namespaced
+  names:
+    kind: Sandbox
+    listKind: SandboxList
+    plural: sandboxes
+    singular: sandbox
+    shortNames: [sbx]
+    categories: [ramet]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+        scale:
+          specReplicasPath: .spec.replicas
+          statusReplicasPath: .status.replicas
+          labelSelectorPath: .status.selector
+      selectableFields:
+        - jsonPath: .status.phase
+        - jsonPath: .status.nodeName
+        - jsonPath: .spec.source.fromSandbox.name
+      additionalPrinterColumns:
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: From, type: string, jsonPath: .spec.source.fromSandbox.name}
+        - {name: Children, type: integer, jsonPath: .status.readyReplicas}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Image, type: string, priority: 1, jsonPath: .spec.source.image}
+        - {name: Node, type: string, priority: 1, jsonPath: .status.nodeName}
+        - {name: Pause, type: string, priority: 1, jsonPath: .status.forkPoint.pause}
+        - name: Message
+          type: string
+          priority: 1
+          jsonPath: '.status.conditions[?(@.type=="Ready")].message'
+      schema:
+        openAPIV3Schema:
+          description: >-
+            A Linux microVM, started from an image or forked from a running Sandbox. With
+            spec.replicas it is a group, which forks its source once and owns a Sandbox for each copy.
+          type: object
+          required: [spec]
+          x-kubernetes-validations:
+            - rule: self.metadata.name.size() <= 63
+              message: the name is also a host name and a label, so it can have at most 63 characters
+            - rule: >-
+                !has(self.spec.source.fromSandbox) ||
+                self.spec.source.fromSandbox.name != self.metadata.name
+              message: a Sandbox can't be forked from itself; give the fork another name
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              description: >-
+                What to run. Only network, ttl, forkPointRetention and the number of replicas can
+                change.
+              type: object
+              required: [source]
+              x-kubernetes-validations:
+                - rule: has(self.source.image) || !has(self.resources)
+                  fieldPath: .resources
+                  message: resources goes with source.image only; a fork has its source's
+                - rule: has(self.source.image) || !has(self.command)
+                  fieldPath: .command
+                  message: command goes with source.image only; a fork carries on its source's
+                - rule: has(self.source.image) || !has(self.volumes)
+                  fieldPath: .volumes
+                  message: volumes goes with source.image only; a fork has its source's
+                - rule: has(self.source.image) || !has(self.imagePullSecrets)
+                  fieldPath: .imagePullSecrets
+                  message: imagePullSecrets goes with source.image only; a fork pulls nothing
+                - rule: has(self.source.fromSandbox) || !has(self.replicas)
+                  fieldPath: .replicas
+                  message: replicas goes with source.fromSandbox only; start one Sandbox and fork it
+                - rule: has(self.replicas) == has(oldSelf.replicas)
+                  fieldPath: .replicas
+                  message: replicas can't be added or removed; fork this Sandbox into a new group
+                - {rule: self.source == oldSelf.source, message: source is immutable}
+                - {rule: 'self.?resources == oldSelf.?resources', message: resources is immutable}
+                - {rule: 'self.?command == oldSelf.?command', message: command is immutable}
+                - {rule: 'self.?volumes == oldSelf.?volumes', message: volumes is immutable}
+                - {rule: 'self.?env == oldSelf.?env', message: env is immutable}
+                - {rule: 'self.?hooks == oldSelf.?hooks', message: hooks is immutable}
+                - {rule: 'self.?readiness == oldSelf.?readiness', message: readiness is immutable}
+                - {rule: self.identity == oldSelf.identity, message: identity is immutable}
+                - rule: self.?imagePullSecrets == oldSelf.?imagePullSecrets
+                  message: imagePullSecrets is immutable
+                - rule: self.?secretFiles == oldSelf.?secretFiles
+                  message: secretFiles is immutable
+                - rule: self.signalOnFork == oldSelf.signalOnFork
+                  message: signalOnFork is immutable
+                - rule: self.secretInheritance == oldSelf.secretInheritance
+                  message: secretInheritance is immutable; delete the Sandbox and apply it again
+              properties:
+                source:
+                  description: Where the VM comes from. Give exactly one.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: has(self.image) != has(self.fromSandbox)
+                      message: give exactly one of image and fromSandbox
+                  properties:
+                    image:
+                      description: An OCI image for linux/amd64, such as python:3.12-slim.
+                      type: string
+                      maxLength: 512
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@+-]*$
+                    fromSandbox:
+                      description: A running Sandbox in this namespace, to be forked.
+                      type: object
+                      required: [name]
+                      properties:
+                        name:
+                          description: The Sandbox's name.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                resources:
+                  description: >-
+                    The size of the VM, with source.image only. The default is 1 vCPU, 512Mi of
+                    memory and 4Gi of disk.
+                  type: object
+                  properties:
+                    cpu:
+                      description: The number of vCPUs, 1 to 8. A fraction such as 500m is rounded up.
+                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      default: 1
+                      x-kubernetes-validations:
+                        - rule: >-
+                            isQuantity(string(self)) &&
+                            quantity(string(self)).isGreaterThan(quantity('0')) &&
+                            !quantity(string(self)).isGreaterThan(quantity('8'))
+                          message: cpu must be a number of vCPUs from 1 to 8
+                    memory:
+                      description: The guest's RAM, 128Mi to 32Gi, rounded up to a multiple of 2Mi.
+                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      default: 512Mi
+                      x-kubernetes-validations:
+                        - rule: >-
+                            isQuantity(string(self)) &&
+                            !quantity(string(self)).isLessThan(quantity('128Mi')) &&
+                            !quantity(string(self)).isGreaterThan(quantity('32Gi'))
+                          message: memory must be from 128Mi to 32Gi, with a unit of Mi, Gi, M or G
+                    disk:
+                      description: >-
+                        The size of the root file system, image included, 64Mi to 1Ti. Only what is
+                        written takes space on the node.
+                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      default: 4Gi
+                      x-kubernetes-validations:
+                        - rule: >-
+                            isQuantity(string(self)) &&
+                            !quantity(string(self)).isLessThan(quantity('64Mi')) &&
+                            !quantity(string(self)).isGreaterThan(quantity('1Ti'))
+                          message: disk must be from 64Mi to 1Ti, with a unit of Mi, Gi, M or G
+                command:
+                  description: >-
+                    The program to start and its arguments, with source.image only. No shell is
+                    involved. The default is the image's entrypoint and cmd. The sandbox stays up
+                    when it exits.
+                  type: array
+                  minItems: 1
+                  maxItems: 256
+                  items: {type: string, maxLength: 131071}
+                imagePullSecrets:
+                  description: >-
+                    Secrets of type kubernetes.io/dockerconfigjson for pulling source.image. They
+                    never enter the guest, so they don't make it a holder of secrets.
+                  type: array
+                  maxItems: 8
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: &secretName
+                        description: The name of a Secret in this namespace.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                env:
+                  description: >-
+                    Variables for the commands started from now on, added to those of the image or
+                    the source. Processes that a fork inherits keep their own.
+                  type: array
+                  maxItems: 256
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    x-kubernetes-validations:
+                      - rule: '!has(self.value) || !has(self.valueFrom)'
+                        message: give value or valueFrom, not both
+                    properties:
+                      name:
+                        description: The variable's name, in printable ASCII without "=".
+                        type: string
+                        maxLength: 256
+                        pattern: ^[ -<>-~]+$
+                      value:
+                        description: The value, taken literally. The default is empty.
+                        type: string
+                        maxLength: 65536
+                      valueFrom:
+                        description: Takes the value from a Secret, which makes this a holder of secrets.
+                        type: object
+                        required: [secretKeyRef]
+                        properties:
+                          secretKeyRef: &secretKeyRef
+                            description: One key of a Secret. It is read once, when the VM starts.
+                            type: object
+                            required: [name, key]
+                            properties:
+                              name: *secretName
+                              key:
+                                description: The key within the Secret.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                secretFiles:
+                  description: Files to write in the guest, which make it a holder of secrets.
+                  type: array
+                  maxItems: 32
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [path]
+                  items:
+                    type: object
+                    required: [path, secretKeyRef]
+                    properties:
+                      path:
+                        description: The file's absolute path.
+                        type: string
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                          - rule: self.matches('^(/[^/]+)+$') && !self.matches('/[.][.]?(/|$)')
+                            message: path must be the absolute path of a file, without . or ..
+                      secretKeyRef: *secretKeyRef
+                volumes:
+                  description: Extra disks, each with an empty ext4 file system, with source.image only.
+                  type: array
+                  maxItems: 4
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.all(a, self.exists_one(b,
+                        (b.mountPath + '/').startsWith(a.mountPath + '/')))
+                      message: no volume's mountPath can be the same as another's or inside it
+                  items:
+                    type: object
+                    required: [name, mountPath]
+                    properties:
+                      name:
+                        description: The volume's name, a DNS label.
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      mountPath:
+                        description: The absolute path at which it is mounted.
+                        type: string
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                          - rule: self.matches('^(/[^/]+)+$') && !self.matches('/[.][.]?(/|$)')
+                            message: >-
+                              mountPath must be an absolute path below /, without ., .. or a
+                              trailing slash
+                          - rule: "!self.matches('^/(run$|(proc|sys|dev|run/ramet)(/|$))')"
+                            message: mountPath can't be /run, or in /proc, /sys, /dev or /run/ramet
+                      size:
+                        description: Its size, 16Mi to 1Ti. Only what is written takes space on the node.
+                        x-kubernetes-int-or-string: true
+                        maxLength: 32
+                        default: 1Gi
+                        x-kubernetes-validations:
+                          - rule: >-
+                              isQuantity(string(self)) &&
+                              !quantity(string(self)).isLessThan(quantity('16Mi')) &&
+                              !quantity(string(self)).isGreaterThan(quantity('1Ti'))
+                            message: size must be from 16Mi to 1Ti, with a unit of Mi, Gi, M or G
+                      forkPolicy:
+                        description: >-
+                          What a fork finds there. Clone is a private copy as of the fork point.
+                          Fresh is an empty file system; files that were open keep a private copy of
+                          the old one, so it hides nothing.
+                        type: string
+                        enum: [Clone, Fresh]
+                        default: Clone
+                network:
+                  description: >-
+                    What the guest can reach. Without it a fork has its source's rules, and a
+                    sandbox started from an image reaches nothing.
+                  type: object
+                  properties:
+                    egress:
+                      description: The destinations that are allowed. An empty list allows none.
+                      type: array
+                      maxItems: 64
+                      items:
+                        type: object
+                        x-kubernetes-validations:
+                          - rule: has(self.host) != has(self.cidr)
+                            message: give exactly one of host and cidr
+                        properties:
+                          host:
+                            description: A host name, or "*." and a domain for every name below it.
+                            type: string
+                            maxLength: 253
+                            x-kubernetes-validations:
+                              - rule: >-
+                                  self.matches('^([*][.])?([\\w-]{1,63}[.])*[\\w-]{1,63}[.]?$')
+                                message: >-
+                                  host must be a name such as example.com or *.example.com, with no
+                                  scheme, port or path
+                              - rule: '!isIP(self)'
+                                message: an address goes in cidr, with /32 after it
+                          cidr:
+                            description: A range of IPv4 addresses, such as 192.0.2.0/24.
+                            type: string
+                            maxLength: 43
+                            x-kubernetes-validations:
+                              - rule: isCIDR(self) && !self.contains(':')
+                                message: >-
+                                  cidr must be an IPv4 range such as 192.0.2.0/24; for one address
+                                  add /32
+                          ports:
+                            description: The ports that are allowed. The default is all of them.
+                            type: array
+                            minItems: 1
+                            maxItems: 64
+                            items: {type: integer, minimum: 1, maximum: 65535}
+                readiness:
+                  description: A probe that must pass once, after the hooks, for the sandbox to be Ready.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: >-
+                        [has(self.exec), has(self.tcpSocket), has(self.httpGet)].filter(x, x).size() <= 1
+                      message: give at most one of exec, tcpSocket and httpGet
+                  properties:
+                    exec:
+                      description: Passes when a command exits with 0.
+                      type: object
+                      required: [command]
+                      properties:
+                        command:
+                          description: The program and its arguments. No shell is involved.
+                          type: array
+                          minItems: 1
+                          maxItems: 64
+                          items: {type: string, maxLength: 16384}
+                    tcpSocket:
+                      description: Passes when a port in the guest accepts a connection.
+                      type: object
+                      required: [port]
+                      properties:
+                        port: &port
+                          description: The port's number.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                    httpGet:
+                      description: Passes when a server in the guest answers with 200 to 399.
+                      type: object
+                      required: [port]
+                      properties:
+                        port: *port
+                        path:
+                          description: The path to ask for, percent-encoded.
+                          type: string
+                          maxLength: 1024
+                          pattern: ^/[!-~]*$
+                          default: /
+                    timeoutSeconds:
+                      description: How long the hooks and the probe can take together.
+                      type: integer
+                      minimum: 1
+                      maximum: 3600
+                      default: 60
+                ttl:
+                  description: >-
+                    Ends the VM, or all of a group's, this long after it was first Ready: 1s to
+                    8760h. The object stays, so that a GitOps tool doesn't start it again.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^([0-9]{1,9}([.][0-9]+)?(ms|s|m|h))+$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+                      message: ttl must be from 1s to 8760h, in h, m or s, such as 90s or 1h30m
+                replicas:
+                  description: >-
+                    Makes this a group of that many forks, all of one instant. The number can change,
+                    but the field can't be added or removed.
+                  type: integer
+                  minimum: 0
+                  maximum: 1000
+                forkPointRetention:
+                  description: >-
+                    How long after the fork a group can still be scaled up: 0s to 8760h, or Forever.
+                    The fork point holds memory on the node until then. A fork without replicas
+                    frees it as soon as it runs.
+                  type: string
+                  maxLength: 32
+                  default: 10m
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self == 'Forever' ||
+                        self.matches('^([0-9]{1,9}([.][0-9]+)?(ms|s|m|h))+$') &&
+                        duration(self) <= duration('8760h')
+                      message: forkPointRetention must be Forever, or up to 8760h in h, m or s, such as 10m
+                secretInheritance:
+                  description: >-
+                    What to do if the source holds secrets, which a fork would copy with its memory.
+                    With deny the fork is rejected before the source is touched.
+                  type: string
+                  enum: [deny, inherit]
+                  default: deny
+                identity:
+                  description: >-
+                    How the guest is made distinct from its source. With unique, a step that fails
+                    fails the fork. With best-effort it is only reported, unless it is the reseed.
+                    With preserve, for debugging, only the token, address, entropy and clock change.
+                  type: string
+                  enum: [unique, best-effort, preserve]
+                  default: unique
+                hooks:
+                  description: >-
+                    Commands to run in order, as root and with no shell, after the identity reset and
+                    before the workload runs. One that exits with other than 0 fails the fork.
+                  type: array
+                  maxItems: 8
+                  items:
+                    type: array
+                    minItems: 1
+                    maxItems: 64
+                    items: {type: string, maxLength: 16384}
+                signalOnFork:
+                  description: >-
+                    Sends SIGUSR2 to those of the workload's processes that handle it, so that they
+                    can reseed. PostgreSQL and nginx give that signal another meaning.
+                  type: boolean
+                  default: false
+            status:
+              description: What the operator last saw.
+              type: object
+              # kstatus would read an object with no status as healthy.
+              default: {observedGeneration: -1, phase: Pending}
+              properties:
+                observedGeneration:
+                  description: The metadata.generation that has been acted on, or -1.
+                  type: integer
+                  format: int64
+                phase:
+                  description: Where it is in its life. Terminated and Failed are final.
+                  type: string
+                  enum: [Pending, Starting, Running, Terminated, Failed]
+                conditions:
+                  description: Ready, and while they hold Reconciling, Stalled, Rejected and SecretsInherited.
+                  type: array
+                  maxItems: 16
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {description: Which condition., type: string, maxLength: 316}
+                      status:
+                        description: Whether it holds.
+                        type: string
+                        enum: ["True", "False", Unknown]
+                      reason: &reason
+                        description: The cause, as one word for programs.
+                        type: string
+                        maxLength: 1024
+                      message: &message
+                        description: What happened and what to do.
+                        type: string
+                        maxLength: 32768
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time
+                      observedGeneration:
+                        description: The metadata.generation that it was set for.
+                        type: integer
+                        format: int64
+                waiting:
+                  description: Something missing that is waited for.
+                  type: object
+                  properties:
+                    reason: *reason
+                    until:
+                      description: When the wait ends in failure.
+                      type: string
+                      format: date-time
+                nodeName: {description: The node that holds the VM or fork point., type: string}
+                address: {description: The guest's own IPv4 address., type: string}
+                imageDigest: {description: The digest of the image that it descends from., type: string}
+                readyTime:
+                  description: When it was first Ready, from which ttl counts.
+                  type: string
+                  format: date-time
+                tokenSecretName:
+                  description: The Secret whose key "token" opens this sandbox at the gateway.
+                  type: string
+                holdsSecrets:
+                  description: Whether it was given a Secret's contents or inherited some. It never clears.
+                  type: boolean
+                exitCode:
+                  description: Set once the command has exited; 128 plus the number of a fatal signal.
+                  type: integer
+                forkSnapshotTaken:
+                  description: Whether the fork point has been taken. It is never taken twice.
+                  type: boolean
+                forkPoint:
+                  description: The instant of the source that this is a copy of.
+                  type: object
+                  properties:
+                    id: {description: The same for all children of a group., type: string}
+                    time: {description: When it was taken., type: string, format: date-time}
+                    pause: {description: How long the source's workload stood still., type: string}
+                    copiedInPause:
+                      description: >-
+                        True if the node has no userfaultfd to copy memory in the background with,
+                        which makes the pause longer.
+                      type: boolean
+                    holdsSecrets: {description: Whether the source held secrets., type: boolean}
+                    released:
+                      description: On a group, true once forkPointRetention has passed.
+                      type: boolean
+                identity:
+                  description: The steps of the identity reset.
+                  type: object
+                  properties:
+                    applied:
+                      description: The steps that the guest confirmed.
+                      type: array
+                      maxItems: 32
+                      items: {type: string}
+                    failed:
+                      description: The steps that failed.
+                      type: array
+                      maxItems: 32
+                      items:
+                        type: object
+                        properties:
+                          step: {description: The step's name., type: string}
+                          message: {description: Why it failed., type: string}
+                timings:
+                  description: >-
+                    The node's time for each phase, such as 12.345ms. A group has those of the
+                    slowest child that it last added.
+                  type: object
+                  properties:
+                    capture: {description: Taking the fork point., type: string}
+                    template: {description: Pulling the image and booting its template., type: string}
+                    restore: {description: Loading the snapshot into a VM., type: string}
+                    identity: {description: The reseed and the identity reset., type: string}
+                    hooks: {description: Running the hooks., type: string}
+                    readiness: {description: Waiting for the probe., type: string}
+                    total: {description: All of these but capture., type: string}
+                replicas: {description: How many children a group has., type: integer}
+                readyReplicas: {description: How many of them are running and Ready., type: integer}
+                selector: {description: The label selector of a group's children., type: string}
+                observedReplicas:
+                  description: >-
+                    The spec.replicas that a group last acted on. Children are added only when
+                    spec.replicas rises above it, so one that is deleted stays deleted.
+                  type: integer
+                nextIndex: {description: The index that a group's next child gets., type: integer}
+                scaleUp:
+                  description: The children that a group is adding together, or failed to add.
+                  type: object
+                  properties:
+                    firstIndex:
+                      description: The first one's index; they run up to nextIndex.
+                      type: integer
+                    uids:
+                      description: Their UIDs, once all have been created.
+                      type: array
+                      maxItems: 1000
+                      items: {type: string}
+                    failure:
+                      description: Why they are being removed again, or were.
+                      type: object
+                      properties:
+                        reason: *reason
+                        message: *message
