@@ -1,0 +1,202 @@
+"""The commands of hack/lab."""
+
+import argparse
+import contextlib
+import fcntl
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from . import cluster, layout, network, nodes, pki, programs, registry, remote
+from .layout import CACHE, NODES, STATE, TOOLS, LabError
+from .processes import NAMESPACES, Daemon, all_daemons, inside
+
+# Written last, so that a lab whose creation was cut short is made again.
+_CREATED = STATE / "created"
+
+
+def _progress(message: str) -> None:
+    print(message, flush=True)
+
+
+@contextlib.contextmanager
+def _exclusive() -> Iterator[None]:
+    STATE.mkdir(mode=0o700, parents=True, exist_ok=True)
+    directory = os.open(STATE, os.O_RDONLY)
+    fcntl.flock(directory, fcntl.LOCK_EX)
+    yield
+    os.close(directory)
+
+
+def _is_up() -> bool:
+    return _CREATED.exists() and NAMESPACES.pid() is not None
+
+
+def _require_up() -> None:
+    if not _is_up():
+        raise LabError("the lab is not running; start it with hack/lab up")
+
+
+def _destroy() -> None:
+    if any(STATE.iterdir()) and not NAMESPACES.log.exists():
+        raise LabError(f"{STATE} holds files that are not a lab's; choose another RAMET_LAB_DIR")
+    for daemon in all_daemons():
+        daemon.kill()
+    for path in sorted(STATE.iterdir(), key=lambda path: path == NAMESPACES.log):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _create() -> None:
+    _destroy()
+    network.start()
+    pki.create()
+    cluster.write_kubeconfigs()
+    (STATE / "bin").mkdir()
+    (STATE / "bin/kubectl").symlink_to(TOOLS / "kubectl")
+    (STATE / "bin/kubectl-ramet").symlink_to("../build/bin/kubectl-ramet")
+    _CREATED.touch()
+
+
+def _remember_build() -> None:
+    build = layout.build_directory()
+    (STATE / "build").unlink(missing_ok=True)
+    (STATE / "build").symlink_to(build)
+
+
+def up(args: argparse.Namespace) -> int:
+    if not (CACHE / "images/.recipe").exists() and args.only != "cluster":
+        raise LabError("the lab's tools and images are missing; run hack/setup")
+    with _exclusive():
+        if not _is_up():
+            _create()
+        _remember_build()
+        if args.only != "cluster":
+            how = "nested KVM" if nodes.has_nested_kvm() else "KVM on an emulated processor"
+            _progress(f"Starting the node ({how})")
+            for node in NODES:
+                nodes.power_on(node)
+        _progress("Starting etcd, the API server and the garbage collector")
+        cluster.start()
+        programs.create_system_namespace()
+        if args.only != "cluster":
+            _progress("Starting the registry")
+            registry.start()
+            _progress("Waiting for the node to boot")
+            for node in NODES:
+                nodes.wait_for_boot(node)
+        if not args.only:
+            _progress("Starting the husk and the operator")
+            for node in NODES:
+                programs.ensure_husk(node)
+            programs.ensure_operator()
+    _progress('The lab is up. To use it: eval "$(hack/lab env)"')
+    return 0
+
+
+def down(_: argparse.Namespace) -> int:
+    with _exclusive():
+        _destroy()
+        STATE.rmdir()
+    return 0
+
+
+def env(_: argparse.Namespace) -> int:
+    _require_up()
+    print(f"export KUBECONFIG={shlex.quote(str(layout.KUBECONFIG))}")
+    print(f'export PATH={shlex.quote(str(STATE / "bin"))}:"$PATH"')
+    print(f"export RAMET_LAB_REGISTRY={layout.REGISTRY}")
+    return 0
+
+
+def _writer(stream: BinaryIO) -> remote.Sink:
+    return lambda data: (stream.write(data), stream.flush())
+
+
+def node(args: argparse.Namespace) -> int:
+    _require_up()
+    target = next(node for node in NODES if node.name == args.node)
+    stdout, stderr = _writer(sys.stdout.buffer), _writer(sys.stderr.buffer)
+    return remote.call(target, [args.program, *args.args], sys.stdin.fileno(), stdout, stderr)
+
+
+def net(args: argparse.Namespace) -> int:
+    _require_up()
+    argv = inside(args.program, *args.args)
+    os.execvp(argv[0], tuple(argv))
+
+
+def restart(args: argparse.Namespace) -> int:
+    _require_up()
+    with _exclusive():
+        _remember_build()
+        if args.part == "operator":
+            programs.restart_operator()
+        else:
+            for node in NODES:
+                programs.restart_husk(node)
+    return 0
+
+
+def logs(args: argparse.Namespace) -> int:
+    names = ["husk", *(daemon.name for daemon in all_daemons())]
+    for name in args.names or ["husk", "operator"]:
+        if name not in names:
+            raise LabError(f"there is no log of {name}, only of {', '.join(names)}")
+        if name == "husk":
+            text = "".join(programs.husk_log(node) for node in NODES)
+        else:
+            text = Daemon(name).log.read_text(errors="replace")
+        for line in text.splitlines()[-args.tail :]:
+            print(f"{name}: {line}")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hack/lab", description="Real Kubernetes and a node with real KVM, on this machine."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = {}
+    for function, summary in [
+        (up, "start what is not running, and restart what has been rebuilt"),
+        (env, "print the shell variables for using the lab"),
+        (node, "run a command as root on a node"),
+        (net, "run a command in the lab's network namespace"),
+        (restart, "SIGKILL the operator or the husk, and start the present build"),
+        (logs, "print logs"),
+        (down, "stop the lab and delete its state"),
+    ]:
+        commands[function] = subparsers.add_parser(function.__name__, help=summary)
+        commands[function].set_defaults(function=function)
+
+    commands[up].add_argument(
+        "--only",
+        choices=["cluster", "node"],
+        help="start only the control plane, or that and the node, without Ramet's programs",
+    )
+    node_names = [node.name for node in NODES]
+    commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])
+    for function in (node, net):
+        commands[function].add_argument("program")
+        commands[function].add_argument("args", nargs=argparse.REMAINDER)
+    commands[restart].add_argument("part", choices=["operator", "husk"])
+    commands[logs].add_argument("names", nargs="*", help="by default, husk and operator")
+    commands[logs].add_argument("--tail", type=int, default=0, help="only this many lines of each")
+    return parser
+
+
+def main() -> int:
+    args = _parser().parse_args()
+    try:
+        return int(args.function(args))
+    except LabError as error:
+        print(f"hack/lab: {error}", file=sys.stderr)
+        return 125
+    except (KeyboardInterrupt, BrokenPipeError):
+        return 130

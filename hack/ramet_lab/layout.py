@@ -1,0 +1,65 @@
+"""Where everything in the lab is: its files and its addresses."""
+
+import os
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("RAMET_CACHE") or Path.home() / ".cache/ramet")
+TOOLS = CACHE / "tools/bin"
+
+# Each checkout has a lab of its own. The name is short because it holds Unix sockets.
+STATE = Path(
+    os.environ.get("RAMET_LAB_DIR") or CACHE / f"labs/{zlib.crc32(bytes(CHECKOUT)):08x}"
+).resolve()
+KUBECONFIG = STATE / "kubeconfig"
+# The same credentials, with the API server's address inside the lab.
+INNER_KUBECONFIG = STATE / "inner-kubeconfig"
+SYSTEM_NAMESPACE = "ramet-system"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# The bridge, on which the control plane, the registry and the operator listen.
+BRIDGE_CIDR = "10.77.0.0/24"
+HOST_ADDRESS = "10.77.0.1"
+REGISTRY = "registry.lab:5000"
+
+# Every address in these ranges is local to the lab's network namespace, for tests' servers.
+OUTSIDE_CIDR = "198.51.100.0/24"
+CLUSTER_CIDR = "10.78.0.0/24"
+BLOCKED_CIDR = "203.0.113.0/24"
+DNS_SERVER = "198.51.100.53:53"
+
+
+@dataclass(frozen=True)
+class Node:
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"node-{self.number}"
+
+    @property
+    def address(self) -> str:
+        return f"10.77.0.{10 + self.number}"
+
+    @property
+    def socket(self) -> Path:
+        return STATE / f"{self.name}.sock"
+
+
+NODES = [Node(1)]
+
+
+class LabError(Exception):
+    """A failure whose message is all that the user needs."""
+
+
+def build_directory() -> Path:
+    """$RAMET_BUILD, or else the directory that the running lab was started from."""
+    return Path(os.environ.get("RAMET_BUILD") or _last_build()).resolve()
+
+
+def _last_build() -> Path:
+    link = STATE / "build"
+    return link if link.is_symlink() else CHECKOUT / "build"

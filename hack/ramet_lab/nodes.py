@@ -1,0 +1,109 @@
+"""A node: a QEMU machine that runs Debian's kernel, with real KVM, over the host's own files."""
+
+import lzma
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from . import network, remote
+from .layout import CACHE, CHECKOUT, HOST_ADDRESS, STATE, LabError, Node
+from .processes import Daemon, inside, listening, run
+
+BOOT_SCRIPTS = CHECKOUT / "hack/ramet_lab/boot"
+_KERNEL = CACHE / "node-kernel"
+_CPUS = 2
+_MEMORY = "12G"
+_DISK = "64G"
+
+
+def has_nested_kvm() -> bool:
+    """/dev/kvm alone proves nothing: some hosts offer one with no hardware support behind it."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    nested = [
+        path.read_text().strip() for path in Path("/sys/module").glob("kvm_*/parameters/nested")
+    ]
+    return (
+        bool(flags & {"vmx", "svm"})
+        and bool({"Y", "1"}.intersection(nested))
+        and os.access("/dev/kvm", os.R_OK | os.W_OK)
+    )
+
+
+def power_on(node: Node) -> None:
+    """Starts the node with an empty disk, unless it is running."""
+    machine = Daemon(node.name)
+    if not machine.pid():
+        release = next((_KERNEL / "lib/modules").iterdir()).name
+        disk = STATE / f"{node.name}.disk"
+        disk.unlink(missing_ok=True)
+        run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", disk, _DISK)
+        machine.start(inside(*_qemu(node, release, _initramfs(node, release), disk)))
+    network.expose(node.socket, f"{node.address}:{remote.PORT}")
+
+
+def wait_for_boot(node: Node) -> None:
+    Daemon(node.name).wait_until(lambda: listening(f"{node.address}:{remote.PORT}"), seconds=300)
+
+
+def output(node: Node, *argv: str | Path) -> str:
+    """Runs a command on the node that must succeed."""
+    stdout, stderr = bytearray(), bytearray()
+    if remote.call(node, [str(arg) for arg in argv], None, stdout.extend, stderr.extend) != 0:
+        raise LabError(f"{argv[0]} failed on {node.name}:\n{stderr.decode(errors='replace')}")
+    return stdout.decode(errors="replace")
+
+
+def uncached(path: Path) -> str:
+    """Where a node sees a host's file as it is now. At its own path it may see an older version."""
+    return f"/host{path}"
+
+
+def _qemu(node: Node, release: str, initramfs: Path, disk: Path) -> list[str | Path]:
+    # The emulated processor is an AMD with SVM and nested paging.
+    accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", "max")
+    host_files = "local,path=/,security_model=none,readonly=on,multidevs=remap"
+    return [
+        *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+        *("-M", "q35", "-accel", accelerator, "-cpu", cpu, "-smp", str(_CPUS), "-m", _MEMORY),
+        *("-kernel", _KERNEL / f"boot/vmlinuz-{release}", "-initrd", initramfs),
+        *("-append", "console=ttyS0 loglevel=3 panic=-1 mitigations=off tsc=reliable"),
+        *("-serial", "stdio", "-device", "virtio-rng-pci"),
+        *("-virtfs", f"{host_files},mount_tag=root", "-virtfs", f"{host_files},mount_tag=host"),
+        *("-drive", f"file={disk},if=virtio,format=raw,cache=unsafe,discard=unmap"),
+        *("-netdev", f"tap,id=lab,ifname={node.name},script=no,downscript=no"),
+        *("-device", f"virtio-net-pci,netdev=lab,romfile=,mac=02:00:00:77:01:{node.number:02x}"),
+    ]
+
+
+def _initramfs(node: Node, release: str) -> Path:
+    settings = {
+        "name": node.name,
+        "address": node.address,
+        "gateway": HOST_ADDRESS,
+        "checkout": str(CHECKOUT),
+        "modules": str(_KERNEL / "lib/modules"),
+    }
+    plan = run(
+        *("modprobe", "-d", _KERNEL, "-S", release, "--show-depends"),
+        *("-a", "9p", "9pnet_virtio", "overlay"),
+    )
+    modules = [line.split(maxsplit=1)[1] for line in plan.splitlines() if line.startswith("insmod")]
+
+    archive = STATE / f"{node.name}.cpio"
+    with tempfile.TemporaryDirectory() as directory, archive.open("wb") as packed:
+        root = Path(directory)
+        shutil.copy("/bin/busybox", root)
+        shutil.copy(BOOT_SCRIPTS / "init", root)
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()]
+        (root / "settings").write_text("".join(exports))
+        for order, module in enumerate(dict.fromkeys(modules)):
+            (root / f"{order:02}.ko").write_bytes(
+                lzma.decompress(Path(module.strip()).read_bytes())
+            )
+        names = "\n".join(os.listdir(root)).encode()
+        cpio = ["cpio", "--quiet", "-o", "-H", "newc"]
+        subprocess.run(cpio, input=names, stdout=packed, cwd=root, check=True)
+    return archive

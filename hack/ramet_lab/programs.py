@@ -1,0 +1,118 @@
+"""Ramet's own programs: the operator on the host, and a husk on each node."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from . import cluster, layout, nodes, pki, registry
+from .layout import CACHE, HOST_ADDRESS, STATE, SYSTEM_NAMESPACE, LabError, Node, build_directory
+from .processes import Daemon, inside, listening
+
+_OPERATOR = Daemon("operator")
+_GATEWAY_PORT = 8080
+_GUEST_KERNEL = CACHE / "guest/vmlinux"
+
+
+def _version(*files: str) -> str:
+    """Changes whenever one of these files of the build does."""
+    paths = [build_directory() / file for file in files]
+    for path in paths:
+        if not path.exists():
+            raise LabError(f"{path} is missing; run make build")
+    return repr([(str(path), path.stat().st_mtime_ns) for path in paths])
+
+
+def _husk_version() -> str:
+    return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio")
+
+
+def _version_file(name: str) -> Path:
+    return STATE / f"{name}.version"
+
+
+def _is_current(name: str, version: str) -> bool:
+    return _version_file(name).exists() and _version_file(name).read_text() == version
+
+
+def _object(kind: str, **fields: Any) -> dict[str, Any]:
+    metadata = {"name": "ramet-gateway", "namespace": SYSTEM_NAMESPACE}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
+
+
+def create_system_namespace() -> None:
+    """The API server proxies only to a Pod's address, so one that never runs has the gateway's."""
+    pod = {"kind": "Pod", "name": "ramet-gateway", "namespace": SYSTEM_NAMESPACE}
+    subset = {
+        "addresses": [{"ip": HOST_ADDRESS, "targetRef": pod}],
+        "ports": [{"name": "http", "port": _GATEWAY_PORT}],
+    }
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}},
+        _object("Pod", spec={"containers": [{"name": "stand-in", "image": "none"}]}),
+        _object("Service", spec={"ports": [{"name": "http", "port": 80}]}),
+        _object("Endpoints", subsets=[subset]),
+    )
+    status = {"status": {"podIP": HOST_ADDRESS, "podIPs": [{"ip": HOST_ADDRESS}]}}
+    cluster.kubectl(
+        *("patch", "pod", "ramet-gateway", "-n", SYSTEM_NAMESPACE, "--subresource=status"),
+        *("--type=merge", "-p", json.dumps(status)),
+    )
+
+
+def restart_operator() -> None:
+    version = _version("bin/ramet-operator")
+    _OPERATOR.kill()
+    # A copy, so that the linker is free to write the original.
+    program = STATE / "ramet-operator"
+    shutil.copy(build_directory() / "bin/ramet-operator", program)
+    gateway = f"{HOST_ADDRESS}:{_GATEWAY_PORT}"
+    crash_at = os.environ.get("RAMET_CRASH_AT")
+    _OPERATOR.start(
+        inside(
+            *(program, "--kubeconfig", layout.INNER_KUBECONFIG, "--tls-dir", pki.OPERATOR),
+            *("--lease-namespace", SYSTEM_NAMESPACE, "--gateway-listen", gateway),
+        ),
+        env={"RAMET_CRASH_AT": crash_at} if crash_at else None,
+    )
+    _version_file("operator").write_text(f"{version}{crash_at or ''}")
+    _OPERATOR.wait_until(lambda: listening(gateway) or bool(crash_at and not _OPERATOR.pid()))
+
+
+def ensure_operator() -> None:
+    if not (_OPERATOR.pid() and _is_current("operator", _version("bin/ramet-operator"))):
+        restart_operator()
+
+
+def restart_husk(node: Node) -> None:
+    version = _husk_version()
+    script, *files = map(
+        nodes.uncached,
+        [
+            nodes.BOOT_SCRIPTS / "restart-husk",
+            *(build_directory(), _GUEST_KERNEL, registry.preload()),
+            *(pki.HUSK, layout.INNER_KUBECONFIG),
+        ],
+    )
+    nodes.output(
+        node,
+        *("bash", script, *files, node.address),
+        *("--node-name", node.name, "--lease-namespace", SYSTEM_NAMESPACE),
+        *("--insecure-registry", layout.REGISTRY, "--dns-server", layout.DNS_SERVER),
+        *("--cluster-cidr", layout.BRIDGE_CIDR, "--cluster-cidr", layout.CLUSTER_CIDR),
+        *("--blocked-cidr", layout.BLOCKED_CIDR),
+    )
+    _version_file(f"husk-{node.name}").write_text(version)
+    cluster.kubectl("wait", "--for=create", f"lease/ramet-husk-{node.name}", "-n", SYSTEM_NAMESPACE)
+
+
+def ensure_husk(node: Node) -> None:
+    if not (
+        listening(f"{node.address}:7443") and _is_current(f"husk-{node.name}", _husk_version())
+    ):
+        restart_husk(node)
+
+
+def husk_log(node: Node) -> str:
+    return nodes.output(node, "cat", "/data/husk.log")

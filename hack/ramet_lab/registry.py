@@ -1,0 +1,52 @@
+"""The lab's registry, and the images that are converted ahead for the nodes."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from .layout import CACHE, CHECKOUT, HOST_ADDRESS, REGISTRY, STATE, build_directory
+from .processes import Daemon, inside, listening, run
+
+_LAYOUT = CACHE / "images/oci"
+_IMAGES = ("busybox", "python", "postgres")
+# An emulated node takes minutes to unpack these. It pulls busybox itself.
+_PRELOADED = ("python", "postgres")
+
+
+def start() -> None:
+    config = STATE / "registry.yaml"
+    address = f"{HOST_ADDRESS}:{REGISTRY.partition(':')[2]}"
+    settings = {
+        "version": "0.1",
+        "log": {"level": "warn", "accesslog": {"disabled": True}},
+        "http": {"addr": address},
+        "storage": {"filesystem": {"rootdirectory": str(STATE / "registry")}},
+    }
+    config.write_text(json.dumps(settings))
+    registry = Daemon("registry")
+    registry.start(inside(CACHE / "registry/usr/bin/docker-registry", "serve", config))
+    registry.wait_until(lambda: listening(address))
+    for image in _IMAGES:
+        source, destination = f"oci:{_LAYOUT}:{image}", f"docker://{REGISTRY}/{image}:latest"
+        run(*inside("skopeo", "copy", "--dest-tls-verify=false", source, destination))
+
+
+def preload() -> Path:
+    """The directory of converted images, which is kept until they or the converter change."""
+    key = hashlib.sha256()
+    for path in [_LAYOUT / "index.json", *sorted(CHECKOUT.glob("shim/store/image*"))]:
+        key.update(path.read_bytes())
+    directory = CACHE / "preloaded" / key.hexdigest()[:16]
+    complete = directory.with_suffix(".complete")
+    if complete.exists():
+        return directory
+
+    directory.mkdir(parents=True, exist_ok=True)
+    husk = build_directory() / "bin/ramet-husk"
+    for image in _PRELOADED:
+        print(f"Converting the image {image} for the node", flush=True)
+        options = [f"--preloaded-images={directory}", f"--insecure-registry={REGISTRY}"]
+        run(*inside(husk, "preload", *options, f"{REGISTRY}/{image}:latest", as_host_root=True))
+    run(*inside("chown", "-R", f"--reference={CACHE}", directory, as_host_root=True))
+    complete.touch()
+    return directory
