@@ -1,0 +1,42 @@
+# The commands that people type. CMake does the building.
+
+export RAMET_CACHE ?= $(HOME)/.cache/ramet
+export RAMET_BUILD ?= $(CURDIR)/build
+# Paths reach ccache relative to the build, so that every checkout shares its entries.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+.PHONY: build demo test test-unit test-e2e lint format bench setup clean
+.NOTPARALLEL:
+
+build: setup
+	@cmake -S . -B "$(RAMET_BUILD)" -G Ninja -DRAMET_CACHE="$(RAMET_CACHE)" --log-level=WARNING
+	@cmake --build "$(RAMET_BUILD)" --parallel $$(nproc)
+
+demo: build
+	@hack/demo
+
+test: test-unit test-e2e
+
+test-unit: build
+	ctest --test-dir "$(RAMET_BUILD)" --output-on-failure --no-tests=error
+
+# The tests start the lab, and stop it again unless it was already up.
+test-e2e: build
+	"$(RAMET_CACHE)/tools/bin/pytest" -v $(PYTEST_ARGS)
+
+lint: build
+	@hack/lint
+
+format: setup
+	@hack/lint --fix
+
+bench: build
+	@test/bench/run
+
+setup:
+	@hack/setup
+
+clean:
+	hack/lab down
+	rm -rf "$(RAMET_BUILD)"
