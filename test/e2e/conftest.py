@@ -1,0 +1,57 @@
+"""One lab and one namespace serve all tests, so that each template boots once."""
+
+import os
+
+import pytest
+
+import lab
+from ramet_lab import layout
+from sandboxes import Namespace
+
+SHARED_NAMESPACE = "e2e"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "last: it costs the node its templates, so it runs late")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and layout.KUBECONFIG.exists():
+        kubectl = [layout.TOOLS / "kubectl", f"--kubeconfig={layout.KUBECONFIG}"]
+        for title, argv in [
+            ("sandboxes", [*kubectl, "get", "sandboxes", "-A", "-o", "wide"]),
+            ("logs", [lab.HACK_LAB, "logs", "--tail=25", "operator", "node-1", "husk"]),
+        ]:
+            result = lab.run(*argv, check=False)
+            report.sections.append((title, result.stdout + result.stderr))
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def running_lab():
+    was_up = lab.run(lab.HACK_LAB, "env", check=False).returncode == 0
+    try:
+        lab.run(lab.HACK_LAB, "up", timeout=600)
+        os.environ["KUBECONFIG"] = str(layout.KUBECONFIG)
+        os.environ["PATH"] = f"{layout.STATE / 'bin'}:{os.environ['PATH']}"
+        yield
+    finally:
+        if not was_up:
+            lab.run(lab.HACK_LAB, "down")
+
+
+def _shared_namespace():
+    """What is made through it is deleted at the end of the fixture's scope."""
+    namespace = Namespace(SHARED_NAMESPACE)
+    yield namespace
+    namespace.clean_up()
+
+
+ramet = pytest.fixture(_shared_namespace, name="ramet")
+module_ramet = pytest.fixture(_shared_namespace, name="module_ramet", scope="module")

@@ -1,0 +1,95 @@
+"""The lab as tests see it: its node, its network and its logs."""
+
+import contextlib
+import os
+import subprocess
+import time
+
+from ramet_lab import layout
+from ramet_lab.processes import Daemon
+
+HACK_LAB = layout.CHECKOUT / "hack/lab"
+BUSYBOX, PYTHON, POSTGRES = (
+    f"{layout.REGISTRY}/{name}:latest" for name in ("busybox", "python", "postgres")
+)
+
+
+def run(*argv, input="", check=True, timeout=300, env=None):
+    """Runs a program on the host. Its output is bytes if `input` is, and otherwise text."""
+    result = subprocess.run(
+        [str(arg) for arg in argv],
+        input=input,
+        text=isinstance(input, str),
+        capture_output=True,
+        timeout=timeout,
+        env={**os.environ, **(env or {})},
+        check=False,
+    )
+    assert not check or result.returncode == 0, (
+        f"{result.args} exited with {result.returncode}:\n{result.stdout[-2000:]}\n{result.stderr}"
+    )
+    return result
+
+
+def wait_for(condition, what, timeout=120):
+    """Returns the first true value of `condition()`. Its failed assertions count as not yet."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            if value := condition():
+                return value
+            problem = None
+        except AssertionError as error:
+            problem = error
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout} s for {what}") from problem
+        time.sleep(0.3)
+
+
+def node(*argv, **options):
+    """Runs a command as root on the node, and returns its output."""
+    return run(HACK_LAB, "node", *argv, **options).stdout
+
+
+def net(*argv, **options):
+    """Runs a command in the lab's network namespace, and returns its output."""
+    return run(HACK_LAB, "net", *argv, **options).stdout
+
+
+@contextlib.contextmanager
+def server(*argv, **popen_options):
+    """Keeps a program running in the lab's network namespace.
+
+    It can listen on any address in layout.OUTSIDE_CIDR, CLUSTER_CIDR or BLOCKED_CIDR. The husk
+    sends its DNS queries to layout.DNS_SERVER.
+    """
+    with subprocess.Popen([HACK_LAB, "net", *argv], text=True, **popen_options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def restart(part, **env):
+    run(HACK_LAB, "restart", part, env=env)
+
+
+def logs(*args):
+    return run(HACK_LAB, "logs", *args).stdout
+
+
+def operator_is_running():
+    return Daemon("operator").pid() is not None
+
+
+def metric(name):
+    """The sum of the husk's series of that name."""
+    page = net("busybox", "wget", "-qO-", "-Yoff", f"http://{layout.NODES[0].address}:9464/metrics")
+    series = [line for line in page.splitlines() if line.startswith((f"{name} ", f"{name}{{"))]
+    assert series, f"the husk has no metric {name}"
+    return sum(float(line.split()[-1]) for line in series)
+
+
+def running_vms():
+    """The number of VMMs on the node that have a guest."""
+    return int(node("pgrep", "-cx", "ramet-vmm", check=False))

@@ -1,0 +1,197 @@
+"""Sandboxes, driven through kubectl as a user drives them."""
+
+import base64
+import json
+import secrets
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import lab
+
+# Enough for an emulated node to pull an image and boot its template.
+READY_TIMEOUT = 300
+GUEST_PROGRAMS = Path(__file__).parent / "guest"
+
+
+def each(function, items):
+    """Like map, but a few at a time, and a list."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, items))
+
+
+class Namespace:
+    """Makes objects with unique names in a namespace, and remembers them for `clean_up`."""
+
+    def __init__(self, name):
+        self.name = name
+        self._suffix = secrets.token_hex(3)
+        self._made = []
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+
+    def kubectl(self, *args, **options):
+        return lab.run("kubectl", *args[:1], f"--namespace={self.name}", *args[1:], **options)
+
+    def get(self, *args):
+        return json.loads(self.kubectl("get", *args, "-o", "json").stdout)
+
+    def apply(self, manifest, **options):
+        return self.kubectl("apply", "-f", "-", input=json.dumps(manifest), **options)
+
+    def new_name(self, kind, stem):
+        name = f"{stem}-{self._suffix}{len(self._made)}"
+        self._made.append(f"{kind}/{name}")
+        return name
+
+    def secret(self, name=None, **data):
+        name = name or self.new_name("secret", "secret")
+        metadata = {"name": name}
+        self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+        return name
+
+    def sandbox(self, name, wait=True, **spec):
+        """Applies a Sandbox of exactly this name."""
+        self.apply(manifest(name, spec))
+        sandbox = Sandbox(self, name)
+        return sandbox.wait_ready() if wait else sandbox
+
+    def start(self, image=lab.PYTHON, **spec):
+        """Each new image, `resources` or `volumes` costs the boot of a template."""
+        return self.sandbox(self.new_name("sandbox", "source"), source={"image": image}, **spec)
+
+    def start_interpreter(self, **spec):
+        """Starts a sandbox whose command is a Python interpreter, for Sandbox.evaluate."""
+        command = ["python3", "-c", (GUEST_PROGRAMS / "interpreter.py").read_text()]
+        readiness = {"exec": {"command": ["test", "-p", "/run/replies"]}}
+        return self.start(command=command, readiness=readiness, **spec)
+
+    def clean_up(self):
+        if self._made:
+            self.kubectl("delete", "--ignore-not-found", "--timeout=120s", *self._made)
+        lab.wait_for(
+            lambda: self._suffix not in self.kubectl("get", "sandboxes", "-o", "name").stdout,
+            "the children of deleted groups to go",
+        )
+
+
+def manifest(name, spec):
+    return {
+        "apiVersion": "ramet.dev/v1",
+        "kind": "Sandbox",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def _condition(sandbox, kind):
+    conditions = sandbox["status"].get("conditions", [])
+    return next((condition for condition in conditions if condition["type"] == kind), {})
+
+
+class Sandbox:
+    def __init__(self, namespace, name):
+        self.namespace = namespace
+        self.name = name
+
+    def __repr__(self):
+        return f"sandbox/{self.name}"
+
+    def get(self):
+        return self.namespace.get("sandbox", self.name)
+
+    def status(self):
+        return self.get()["status"]
+
+    def condition(self, kind="Ready"):
+        """The condition of that type, or {}."""
+        return _condition(self.get(), kind)
+
+    def token(self):
+        secret = self.namespace.get("secret", self.status()["tokenSecretName"])
+        return base64.b64decode(secret["data"]["token"]).decode()
+
+    def events(self):
+        selector = f"--field-selector=involvedObject.name={self.name}"
+        return self.namespace.get("events", selector)["items"]
+
+    def wait_ready(self):
+        self.wait_reason("Running")
+        return self
+
+    def wait_reason(self, reason, timeout=READY_TIMEOUT):
+        """Returns the Ready condition once it has that reason. Fails at once if it never will."""
+        deadline = time.monotonic() + timeout
+        while True:
+            sandbox = self.get()
+            status, ready = sandbox["status"], _condition(sandbox, "Ready")
+            if status["observedGeneration"] == sandbox["metadata"]["generation"]:
+                if ready.get("reason") == reason:
+                    return ready
+                stalled = _condition(sandbox, "Stalled").get("status") == "True"
+                assert not stalled and status["phase"] not in ("Failed", "Terminated"), (
+                    f"{self} will never be {reason}: {json.dumps(status, indent=2)}"
+                )
+            assert time.monotonic() < deadline, f"{self} is not {reason} in {timeout} s: {status}"
+            time.sleep(0.3)
+
+    def fork(self, wait=True, **spec):
+        """With `replicas`, the result is a group; see `children`."""
+        name = self.namespace.new_name("sandbox", "fork")
+        return self.namespace.sandbox(
+            name, wait, source={"fromSandbox": {"name": self.name}}, **spec
+        )
+
+    def children(self):
+        """A group's children, by index."""
+        items = self.namespace.get("sandboxes", "-l", f"ramet.dev/group={self.name}")["items"]
+        names = sorted((item["metadata"]["name"] for item in items), key=lambda n: (len(n), n))
+        return [Sandbox(self.namespace, name) for name in names]
+
+    def scale(self, replicas):
+        self.namespace.kubectl("scale", repr(self), f"--replicas={replicas}")
+
+    def patch(self, **spec):
+        self.namespace.kubectl(
+            "patch", repr(self), "--type=merge", "-p", json.dumps({"spec": spec})
+        )
+
+    def delete(self, wait=True):
+        self.namespace.kubectl("delete", repr(self), f"--wait={wait}", "--timeout=120s")
+
+    def _exec_argv(self, argv, flags):
+        return [
+            "kubectl",
+            "ramet",
+            "exec",
+            "-n",
+            self.namespace.name,
+            self.name,
+            *flags,
+            "--",
+            *argv,
+        ]
+
+    def exec(self, *argv, flags=(), **options):
+        """Takes the options of lab.run, and returns what it does."""
+        stdin = ["-i"] if options.get("input") else []
+        return lab.run(*self._exec_argv(argv, [*stdin, *flags]), **options)
+
+    def stream(self, *argv, flags=(), **popen_options):
+        """Returns at once, with a Popen whose stdout is a pipe of text."""
+        argv = self._exec_argv(argv, flags)
+        return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **popen_options)
+
+    def sh(self, script, *args, **options):
+        """The stripped output of `sh -e`, with `args` as $1 and so on."""
+        return self.exec("sh", "-ec", script, "sh", *args, **options).stdout.strip()
+
+    def evaluate(self, code):
+        """Runs Python in the interpreter of `start_interpreter`, which keeps its variables.
+
+        If the code ends with an expression, returns its value by way of JSON.
+        """
+        script = 'printf %s "$1" >/run/requests; read -r reply </run/replies; printf %s "$reply"'
+        reply = json.loads(self.sh(script, code))
+        assert "error" not in reply, reply["error"]
+        return reply["value"]
