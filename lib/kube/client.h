@@ -103,7 +103,7 @@ class Client {
                  const std::function<void(std::string_view type, Json& object)>& visit) const;
 
   // Each write returns the object as it was stored. A resourceVersion in the metadata that is
-  // sent makes the write conditional.
+  // sent makes the write conditional. Create refuses fields that the server doesn't know.
   Result<Json> Create(const Resource& resource, const std::string& ns, const Json& object,
                       bool dry_run = false) const;
   Result<Json> Update(const Ref& ref, const Json& object) const;
@@ -120,8 +120,8 @@ class Client {
  private:
   explicit Client(std::shared_ptr<Transport> transport) : transport_(std::move(transport)) {}
 
-  Result<Json> Exchange(std::string method, std::string path, std::string content_type,
-                        const Json& body) const;
+  Result<Json> Write(const char* method, const std::string& path, const std::string& query,
+                     const char* content_type, const Json& body) const;
 
   std::shared_ptr<Transport> transport_;
   std::stop_token stop_;

@@ -18,8 +18,8 @@ struct ExecPlugin {
   std::string install_hint;
   // Whether it may use standard input, if that is a terminal.
   bool interactive = true;
-  // The JSON of `spec.cluster`, if the plugin asks for it.
-  std::string cluster;
+  // Whether it is told which server the credential is for.
+  bool wants_cluster = false;
 };
 
 struct Config {

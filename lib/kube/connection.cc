@@ -1,0 +1,195 @@
+#include "lib/kube/connection.h"
+
+#include <httplib.h>
+
+#include <charconv>
+#include <mutex>
+
+#include "lib/base/fd.h"
+#include "lib/kube/tls.h"
+
+namespace ramet::kube {
+namespace {
+
+constexpr std::chrono::seconds kConnectTimeout{10};
+constexpr size_t kMaxBodyBytes = size_t{256} << 20;
+constexpr size_t kMaxErrorBodyBytes = size_t{1} << 20;
+
+std::optional<int> ParseNumber(std::string_view text) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < 0) return std::nullopt;
+  return number;
+}
+
+// A watch can be silent for minutes, so only the kernel can tell that its server has gone.
+void KeepAlive(int socket) {
+  httplib::set_socket_opt(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  httplib::set_socket_opt(socket, IPPROTO_TCP, TCP_KEEPIDLE, 20);
+  httplib::set_socket_opt(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  httplib::set_socket_opt(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
+}
+
+Result<> Receive(const Request& request, std::string_view bytes, Reply& reply) {
+  const bool success = reply.status / 100 == 2;
+  if (success && request.receive) return request.receive(bytes);
+  const size_t limit = success ? kMaxBodyBytes : kMaxErrorBodyBytes;
+  if (reply.body.size() + bytes.size() > limit) {
+    return Error{Cat("the API server's reply is over ", FormatQuantity(limit), "B"), EMSGSIZE};
+  }
+  reply.body += bytes;
+  return {};
+}
+
+class HttpConnection : public Connection {
+ public:
+  HttpConnection(const Config& config, Url url)
+      : config_(config),
+        url_(std::move(url)),
+        tls_(config.tls_server_name.empty() ? url_.host : config.tls_server_name) {}
+
+  Result<> Configure(const Credentials& credentials) {
+    if (url_.tls) {
+      auto client = std::make_unique<httplib::SSLClient>(url_.host, url_.port);
+      if (!client->is_valid()) return Fail("OpenSSL could not make a context");
+      // TlsPolicy does it, in the handshake.
+      client->enable_server_certificate_verification(false);
+      TRY(tls_.Apply(static_cast<SSL_CTX*>(client->tls_context()), config_, credentials));
+      client_ = std::move(client);
+    } else {
+      client_ = std::make_unique<httplib::ClientImpl>(url_.host, url_.port);
+    }
+    if (!config_.proxy_url.empty()) {
+      const Result<Url> proxy = Url::Parse(config_.proxy_url);
+      if (!proxy || proxy->tls) return Fail("the cluster's proxy-url must be an http:// URL");
+      client_->set_proxy(proxy->host, proxy->port);
+      client_->set_proxy_basic_auth(proxy->user, proxy->password);
+    }
+    client_->set_keep_alive(true);
+    client_->set_path_encode(false);
+    client_->set_connection_timeout(kConnectTimeout);
+    client_->set_socket_options([this](int socket) { Adopt(socket); });
+    return {};
+  }
+
+  Result<Reply> Send(const Request& request) override {
+    Reply reply;
+    Result<> received;
+    Clock::time_point last_heard = Clock::now();
+    httplib::Request message;
+    message.method = request.method;
+    message.path = url_.path + request.path;
+    message.headers.insert(request.headers.begin(), request.headers.end());
+    message.body = request.body;
+    message.response_handler = [&](const httplib::Response& response) {
+      reply.status = response.status;
+      return true;
+    };
+    message.content_receiver = [&](const char* data, size_t size, size_t, size_t) {
+      received = Receive(request, {data, size}, reply);
+      last_heard = Clock::now();
+      return static_cast<bool>(received);
+    };
+    client_->set_read_timeout(request.patience);
+    client_->set_write_timeout(request.patience);
+
+    httplib::Response response;
+    httplib::Error error = httplib::Error::Success;
+    const std::stop_callback on_stop(request.stop, [this] { Interrupt(); });
+    // OpenSSL misreports a call's result if the thread has older errors.
+    ERR_clear_error();
+    const bool sent = client_->send(message, response, error);
+    if (request.stop.stop_requested()) return Error{"the request was cancelled", ECANCELED};
+    if (!received) return received.error();
+    if (!sent) return Explain(error, reply, Clock::now() - last_heard >= request.patience);
+    reply.status = response.status;
+    if (const std::optional<int> seconds = ParseNumber(response.get_header_value("Retry-After"))) {
+      reply.retry_after = std::chrono::seconds(*seconds);
+    }
+    return reply;
+  }
+
+ private:
+  // httplib's own stop() waits for a connect and misses a request that is about to start, so we
+  // keep a descriptor of every socket that it makes, to shut down.
+  void Adopt(int socket) {
+    KeepAlive(socket);
+    Result<Fd> copy = Duplicate(socket);
+    const std::lock_guard lock(mutex_);
+    socket_ = copy ? *std::move(copy) : Fd();
+    if (interrupted_) shutdown(socket, SHUT_RDWR);
+  }
+
+  void Interrupt() {
+    const std::lock_guard lock(mutex_);
+    interrupted_ = true;
+    if (socket_) shutdown(socket_.get(), SHUT_RDWR);
+  }
+
+  Error Explain(httplib::Error error, const Reply& reply, bool silent) {
+    const std::string server = Cat("the API server at ", config_.server);
+    const std::string refusal = tls_.TakeRefusal();
+    if (!refusal.empty()) return {Cat(server, ": ", refusal), EPROTO};
+    switch (error) {
+      case httplib::Error::Connection:
+      case httplib::Error::ConnectionTimeout:
+      case httplib::Error::ProxyConnection:
+        return {Cat("can't connect to ", server, config_.proxy_url.empty() ? "" : " by its proxy",
+                    "; check that it is running and that the kubeconfig is the right one"),
+                ECONNREFUSED};
+      case httplib::Error::SSLConnection:
+        return {Cat(server, " did not complete a TLS handshake"), EPROTO};
+      case httplib::Error::InvalidHeaders:
+        return {"a name or token can't be sent, since it has a control character", EINVAL};
+      default:
+        if (silent) return {Cat(server, " did not answer in time"), ETIMEDOUT};
+        return {Cat("lost the connection to ", server), reply.status == 0 ? ECONNRESET : EPIPE};
+    }
+  }
+
+  const Config& config_;
+  const Url url_;
+  TlsPolicy tls_;
+  // Guards `socket_` and `interrupted_`.
+  std::mutex mutex_;
+  Fd socket_;
+  bool interrupted_ = false;
+  std::unique_ptr<httplib::ClientImpl> client_;
+};
+
+}  // namespace
+
+std::string Escape(const std::string& text) { return httplib::encode_uri_component(text); }
+
+Result<Url> Url::Parse(const std::string& text) {
+  Url url;
+  std::string rest = text.find("://") == std::string::npos ? "https://" + text : text;
+  const size_t start = rest.find("://") + 3;
+  if (const size_t at = rest.find('@', start); at < rest.find('/', start)) {
+    const size_t colon = std::min(rest.find(':', start), at);
+    url.user = httplib::decode_uri_component(rest.substr(start, colon - start));
+    if (colon < at)
+      url.password = httplib::decode_uri_component(rest.substr(colon + 1, at - colon - 1));
+    rest.erase(start, at + 1 - start);
+  }
+  httplib::detail::UrlComponents parts;
+  const bool parsed = httplib::detail::parse_url(rest, parts);
+  url.tls = parts.scheme == "https";
+  url.host = parts.host;
+  url.port = parts.port.empty() ? (url.tls ? 443 : 80) : ParseNumber(parts.port).value_or(0);
+  url.path = parts.path.substr(0, parts.path.find_last_not_of('/') + 1);
+  if (!parsed || (!url.tls && parts.scheme != "http") || url.host.empty() || url.port == 0 ||
+      url.port > 65535) {
+    return Fail('"', Printable(rest), "\" is not a URL such as https://host:6443");
+  }
+  return url;
+}
+
+Result<std::unique_ptr<Connection>> Connection::Create(const Config& config,
+                                                       const Credentials& credentials) {
+  auto connection = std::make_unique<HttpConnection>(config, TRY(Url::Parse(config.server)));
+  TRY(connection->Configure(credentials));
+  return {std::move(connection)};
+}
+
+}  // namespace ramet::kube

@@ -1,0 +1,49 @@
+// One kept-alive HTTP connection to the API server. Internal to the client.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "lib/kube/client.h"
+#include "lib/kube/credentials.h"
+
+namespace ramet::kube {
+
+// For a path segment or a query value.
+std::string Escape(const std::string& text);
+
+struct Url {
+  // Without a scheme it is https.
+  static Result<Url> Parse(const std::string& text);
+
+  bool tls = false;
+  std::string user;
+  std::string password;
+  std::string host;
+  int port = 0;
+  // Has no trailing slash.
+  std::string path;
+};
+
+struct Reply {
+  int status = 0;
+  std::optional<std::chrono::seconds> retry_after;
+  std::string body;
+};
+
+// For one request at a time. It connects, and connects again, as it needs to.
+class Connection {
+ public:
+  // `config` must outlive it. Of `credentials` it uses the certificate.
+  static Result<std::unique_ptr<Connection>> Create(const Config& config,
+                                                    const Credentials& credentials);
+  virtual ~Connection() = default;
+
+  // Any status is a Reply. ECONNRESET means that the connection broke before a reply began.
+  virtual Result<Reply> Send(const Request& request) = 0;
+};
+
+}  // namespace ramet::kube

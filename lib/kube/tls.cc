@@ -1,0 +1,111 @@
+#include "lib/kube/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+
+#include <vector>
+
+namespace ramet::kube {
+namespace {
+
+using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
+using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
+
+Bio Reader(const std::string& pem) {
+  return {BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free};
+}
+
+std::vector<Certificate> ReadCertificates(const std::string& pem) {
+  const Bio reader = Reader(pem);
+  std::vector<Certificate> certificates;
+  while (X509* certificate = PEM_read_bio_X509(reader.get(), nullptr, nullptr, nullptr)) {
+    certificates.emplace_back(certificate, X509_free);
+  }
+  ERR_clear_error();
+  return certificates;
+}
+
+Result<> Trust(SSL_CTX* context, const std::string& pem) {
+  if (pem.empty()) {
+    SSL_CTX_set_default_verify_paths(context);
+    return {};
+  }
+  const std::vector<Certificate> roots = ReadCertificates(pem);
+  if (roots.empty()) return Fail("the cluster's certificate authority is not a PEM certificate");
+  for (const Certificate& root : roots) {
+    X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get());
+  }
+  // As in kubectl, the authority needn't be self-signed.
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+  return {};
+}
+
+Result<> Present(SSL_CTX* context, const Credentials& credentials) {
+  if (credentials.certificate_pem.empty() && credentials.key_pem.empty()) return {};
+  const std::vector<Certificate> chain = ReadCertificates(credentials.certificate_pem);
+  if (chain.empty()) return Fail("the user's client certificate is missing, or is not PEM");
+  // Without a callback, OpenSSL would ask the terminal for an encrypted key's password.
+  const auto no_password = [](char*, int, int, void*) { return -1; };
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
+      PEM_read_bio_PrivateKey(Reader(credentials.key_pem).get(), nullptr, no_password, nullptr),
+      EVP_PKEY_free);
+  if (!key) return Fail("the user's client key is missing, encrypted, or not PEM");
+  if (SSL_CTX_use_cert_and_key(context, chain[0].get(), key.get(), nullptr, 1) != 1) {
+    const char* reason = ERR_reason_error_string(ERR_peek_last_error());
+    return Fail("the user's client certificate and key can't be used: ",
+                reason != nullptr ? reason : "they don't match");
+  }
+  for (size_t i = 1; i < chain.size(); ++i) SSL_CTX_add1_chain_cert(context, chain[i].get());
+  return {};
+}
+
+}  // namespace
+
+Result<> TlsPolicy::Apply(SSL_CTX* context, const Config& config, const Credentials& credentials) {
+  SSL_CTX_set_app_data(context, this);
+  SSL_CTX_set_info_callback(context, OnProgress);
+  // Closing must not wait for the server's answer.
+  SSL_CTX_set_quiet_shutdown(context, 1);
+  X509_VERIFY_PARAM* checks = SSL_CTX_get0_param(context);
+  name_is_address_ = X509_VERIFY_PARAM_set1_ip_asc(checks, name_.c_str()) == 1;
+  if (!name_is_address_ && X509_VERIFY_PARAM_set1_host(checks, name_.data(), name_.size()) != 1) {
+    return Fail('"', Printable(name_), "\" is not a server name");
+  }
+  if (!config.skip_tls_verify) {
+    TRY(Trust(context, config.ca_pem));
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, OnVerify);
+  }
+  return Present(context, credentials);
+}
+
+TlsPolicy& TlsPolicy::Of(const SSL* session) {
+  return *static_cast<TlsPolicy*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(session)));
+}
+
+int TlsPolicy::OnVerify(int accepted, X509_STORE_CTX* store) {
+  if (accepted == 1) return 1;
+  TlsPolicy& policy = Of(
+      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx())));
+  const int error = X509_STORE_CTX_get_error(store);
+  if (error == X509_V_ERR_HOSTNAME_MISMATCH || error == X509_V_ERR_IP_ADDRESS_MISMATCH) {
+    policy.refusal_ = Cat("its certificate is not for ", policy.name_,
+                          "; check the cluster's server and tls-server-name");
+  } else {
+    policy.refusal_ = Cat("its certificate is not trusted (", X509_verify_cert_error_string(error),
+                          "); check the cluster's certificate-authority");
+  }
+  return 0;
+}
+
+void TlsPolicy::OnProgress(const SSL* session, int where, int value) {
+  TlsPolicy& policy = Of(session);
+  if (where == SSL_CB_HANDSHAKE_START && !policy.name_is_address_) {
+    SSL_set_tlsext_host_name(const_cast<SSL*>(session), policy.name_.c_str());
+  }
+  if (where == SSL_CB_READ_ALERT && value >> 8 == SSL3_AL_FATAL) {
+    policy.refusal_ = Cat("it refused TLS: ", SSL_alert_desc_string_long(value));
+  }
+}
+
+}  // namespace ramet::kube
