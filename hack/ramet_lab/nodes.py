@@ -62,8 +62,8 @@ def uncached(path: Path) -> str:
 
 
 def _qemu(node: Node, release: str, initramfs: Path, disk: Path) -> list[str | Path]:
-    # The emulated processor is an AMD with SVM and nested paging.
-    accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", "max")
+    # The emulated processor is an AMD with SVM and nested paging. Four levels are cheaper to walk.
+    accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", "max,la57=off")
     host_files = "local,path=/,security_model=none,readonly=on,multidevs=remap"
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),

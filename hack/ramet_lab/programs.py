@@ -101,7 +101,7 @@ def restart_husk(node: Node) -> None:
         *("--node-name", node.name, "--lease-namespace", SYSTEM_NAMESPACE),
         *("--insecure-registry", layout.REGISTRY, "--dns-server", layout.DNS_SERVER),
         *("--cluster-cidr", layout.BRIDGE_CIDR, "--cluster-cidr", layout.CLUSTER_CIDR),
-        *("--blocked-cidr", layout.BLOCKED_CIDR),
+        *("--blocked-cidr", layout.BLOCKED_CIDR, "--kernel-args", "mitigations=off"),
     )
     _version_file(f"husk-{node.name}").write_text(version)
     cluster.kubectl("wait", "--for=create", f"lease/ramet-husk-{node.name}", "-n", SYSTEM_NAMESPACE)

@@ -59,14 +59,17 @@ def call(node: Node, argv: Sequence[str], stdin: int | None, stdout: Sink, stder
 
 
 class _Session(socketserver.StreamRequestHandler):
+    """Reads until the client closes: closing with unread input would reset the connection."""
+
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
         for _, command in _frames(self.rfile):
-            _send(self.connection, _EXIT, b"%d" % self._run(json.loads(command)))
+            with contextlib.suppress(ConnectionError):
+                self._run(json.loads(command))
             return
 
-    def _run(self, argv: list[str]) -> int:
+    def _run(self, argv: list[str]) -> None:
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
@@ -74,17 +77,22 @@ class _Session(socketserver.StreamRequestHandler):
             )
         except OSError as error:
             _send(self.connection, _STDERR, f"{argv[0]}: {error.strerror}\n".encode())
-            return 127
+            _send(self.connection, _EXIT, b"127")
+            for _ in _frames(self.rfile):
+                pass
+            return
         assert process.stdin and process.stdout and process.stderr
-        threading.Thread(target=self._feed, args=(process, process.stdin), daemon=True).start()
+        feeder = threading.Thread(target=self._feed, args=(process, process.stdin))
+        feeder.start()
         with contextlib.suppress(ConnectionError):
             self._drain({process.stdout: _STDOUT, process.stderr: _STDERR})
         code = process.wait()
-        return code if code >= 0 else 128 - code
+        _send(self.connection, _EXIT, b"%d" % (code if code >= 0 else 128 - code))
+        feeder.join()
 
     def _feed(self, process: subprocess.Popen[bytes], stdin: IO[bytes]) -> None:
         """Passes on the input, and kills the command if the client leaves first."""
-        with stdin, contextlib.suppress(ConnectionError, ValueError):
+        with stdin, contextlib.suppress(ConnectionError):
             for _, data in _frames(self.rfile):
                 with contextlib.suppress(BrokenPipeError):
                     stdin.write(data) if data else stdin.close()

@@ -1,0 +1,71 @@
+"""What happens when the operator or the husk is killed."""
+
+import pytest
+
+import lab
+from sandboxes import each
+
+# It counts only in the source, so in a child the count names the instant of the fork.
+COUNTER = """
+import socket, threading, time
+ticks = 0
+
+def count(source=socket.gethostname()):
+    global ticks
+    while socket.gethostname() == source:
+        ticks += 1
+        time.sleep(0.05)
+
+threading.Thread(target=count).start()
+"""
+
+
+@pytest.fixture(scope="module")
+def counting_source(module_ramet):
+    source = module_ramet.start_interpreter()
+    source.evaluate(COUNTER + "None")
+    return source
+
+
+@pytest.mark.parametrize(
+    "step", ["before-capture", "after-capture", "after-status", "after-first-child", "before-ready"]
+)
+def test_the_operator_dies_in_a_fork(counting_source, step):
+    captures = lab.metric("ramet_captures_total")
+    try:
+        lab.restart("operator", RAMET_CRASH_AT=step)
+        group = counting_source.fork(replicas=3, wait=False)
+        lab.wait_for(lambda: not lab.operator_is_running(), f"the operator to die at {step}")
+        assert group.condition().get("status") != "True"
+    finally:
+        lab.restart("operator")
+
+    children = group.wait_ready().children()
+    assert lab.metric("ramet_captures_total") == captures + 1
+    assert group.status()["forkSnapshotTaken"]
+    instants = each(lambda child: child.evaluate("ticks"), children)
+    assert instants == [instants[0]] * 3
+    assert counting_source.evaluate("ticks") > instants[0]
+    group.delete()
+
+
+@pytest.mark.last
+def test_vms_outlive_the_husk_and_a_lost_fork_point_is_not_retaken(ramet):
+    source = ramet.start_interpreter()
+    source.evaluate("value = 'at the fork'")
+    group = source.fork(replicas=1)
+    (child,) = group.children()
+    source.evaluate("value = 'later'")
+
+    lab.restart("husk")
+    lab.wait_for(lambda: source.sh("true") == "", "the operator to find the new husk")
+    assert source.evaluate("value") == "later"
+    assert child.evaluate("value") == "at the fork"
+
+    captures = lab.metric("ramet_captures_total")
+    group.scale(2)
+    group.wait_reason("ForkPointLost")
+    assert lab.metric("ramet_captures_total") == captures
+    lab.wait_for(lambda: [c.name for c in group.children()] == [child.name], "only the old child")
+
+    assert child.fork().evaluate("value") == "at the fork"
