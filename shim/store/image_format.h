@@ -1,0 +1,39 @@
+// The texts that describe images. All of them are untrusted.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "shim/store/image.h"
+
+namespace ramet::store {
+
+struct Reference {
+  // As written, with the registry if it names one.
+  std::string repository;
+  // Either may be empty.
+  std::string tag;
+  std::string digest;
+};
+
+Result<Reference> ParseReference(std::string_view text);
+
+// "sha256:" and 64 lower-case hexadecimal digits, so also safe as a file name.
+bool IsDigest(std::string_view text);
+std::string DigestOf(std::string_view bytes);
+
+// The digest of `manifest`, or of the linux/amd64 image if it is an index.
+Result<std::string> SelectImage(const std::string& manifest);
+
+// The digest of the configuration that an image's manifest names. It fails unless all of the
+// image is in the registry, and within the size limit.
+Result<std::string> CheckManifest(const std::string& manifest);
+
+// All but the digest and the disk.
+Result<Image> ParseImageConfig(const std::string& config);
+
+// Turns a .dockerconfigjson into skopeo's form. Only passwords and tokens cross over, since the
+// file can also name helper programs to run. Errors quote none of it.
+Result<std::string> MakeAuthFile(const std::string& docker_config);
+
+}  // namespace ramet::store

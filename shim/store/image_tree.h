@@ -1,0 +1,27 @@
+// Directory trees made from untrusted images, and the ext4 file systems made of them.
+#pragma once
+
+#include <string>
+
+#include "lib/base/process.h"
+
+namespace ramet::store {
+
+// What a tree needs in an ext4, apart from the file system's own tables.
+struct TreeSize {
+  uint64_t bytes = 0;
+  uint64_t files = 0;
+};
+
+inline constexpr TreeSize kMaxImageSize{.bytes = uint64_t{64} << 30, .files = 4'000'000};
+
+// Runs a program that fills `directory`, and kills it if that outgrows `limit`.
+Result<> RunFilling(Command command, const std::string& directory, TreeSize limit,
+                    Deadline deadline);
+
+// Makes the file `disk`: a sparse ext4 that holds `tree` with little to spare, and can grow.
+Result<> MakeExt4Of(const std::string& tree, const std::string& disk, Deadline deadline);
+
+Result<> MakeEmptyExt4(uint64_t bytes, const std::string& disk, Deadline deadline);
+
+}  // namespace ramet::store
