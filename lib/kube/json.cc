@@ -14,6 +14,8 @@ std::string Serialize(const Json& json) {
   return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+bool IsUtf8(const std::string& text) { return *ParseJson(Serialize(text)) == text; }
+
 const Json& At(const Json& json, JsonPath path) {
   static const Json kNull;
   const Json* node = &json;

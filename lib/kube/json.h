@@ -18,6 +18,7 @@ using JsonPath = std::initializer_list<const char*>;
 Result<Json> ParseJson(std::string_view text);
 // On one line. Bytes that aren't UTF-8 become U+FFFD.
 std::string Serialize(const Json& json);
+bool IsUtf8(const std::string& text);
 
 // `At(sandbox, {"spec", "env"})` is that field, or else null, which iterates as empty.
 const Json& At(const Json& json, JsonPath path);

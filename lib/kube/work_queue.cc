@@ -1,6 +1,7 @@
 #include "lib/kube/work_queue.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ramet::kube {
 
@@ -79,7 +80,7 @@ void WorkQueue::Schedule(const std::string& key, Deadline due) {
   const auto [entry, added] = due_.try_emplace(key, due);
   if (!added) {
     if (entry->second <= due) return;
-    timers_.erase({std::exchange(entry->second, due), key});
+    timers_.erase(std::pair(std::exchange(entry->second, due), key));
   }
   // Every idle worker sleeps until the first timer, since any of the others may become busy.
   const auto timer = timers_.emplace(due, key).first;
