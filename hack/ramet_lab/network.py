@@ -1,13 +1,16 @@
 """The lab's network: a bridge in a namespace that has no route out."""
 
+import os
 from pathlib import Path
 
 from . import layout
-from .layout import STATE
+from .layout import STATE, LabError
 from .processes import NAMESPACES, Daemon, inside, run
 
 
 def start() -> None:
+    if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+        raise LabError("the lab needs /dev/net/tun, which is missing or closed to this user")
     NAMESPACES.start(["unshare", "--map-root-user", "--net", "--mount", "sleep", "infinity"])
     NAMESPACES.wait_until(lambda: _command_name(NAMESPACES.pid()) == "sleep")
 
