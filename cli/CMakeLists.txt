@@ -1,0 +1,7 @@
+ramet_library(cli DEPS kube)
+target_link_libraries(cli PRIVATE yaml-cpp)
+set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
+
+add_executable(kubectl-ramet main.cc)
+target_compile_options(kubectl-ramet PRIVATE -O1)
+target_link_libraries(kubectl-ramet PRIVATE cli)

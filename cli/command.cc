@@ -1,0 +1,40 @@
+#include "cli/command.h"
+
+#include <algorithm>
+
+#include "lib/kube/values.h"
+
+namespace ramet::cli {
+
+std::vector<Option> Globals::Options() {
+  return {
+      {"-n,--namespace", "NAME", "The namespace; by default the context's", &ns},
+      {"--context", "NAME", "The kubeconfig context; by default the current one", &context},
+      {"--kubeconfig", "FILE", "By default $KUBECONFIG, or ~/.kube/config", &kubeconfig},
+      {"-o,--output", "json|yaml", "Print the result for a program to read", &output},
+  };
+}
+
+Result<Cluster> Globals::Connect() const {
+  const kube::Config config = TRY(kube::LoadConfig(kubeconfig.value_or(""), context.value_or("")));
+  return Cluster{TRY(kube::Client::Create(config, "kubectl-ramet")),
+                 ns && !ns->empty() ? *ns : config.ns};
+}
+
+Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text) {
+  // Capped so that a deadline made from it can't overflow.
+  const Clock::duration longest = std::chrono::years(100);
+  return std::min(TRY(kube::ParseDuration(text.value_or("0")).In("--timeout")), longest);
+}
+
+Result<std::pair<std::string, std::string>> SplitAssignment(const char* flag,
+                                                            const std::string& text,
+                                                            const char* form) {
+  const size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string::npos) {
+    return Fail(flag, " \"", Printable(text), "\": write it as ", form);
+  }
+  return std::pair(text.substr(0, equals), text.substr(equals + 1));
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,76 @@
+// What every command of kubectl-ramet has in common.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lib/base/result.h"
+#include "lib/base/time.h"
+#include "lib/kube/client.h"
+
+namespace ramet::cli {
+
+// A flag, or a positional argument if its name has no dash. Those are required.
+struct Option {
+  // "-i,--stdin".
+  const char* names;
+  // Stands for its value in the help.
+  const char* value;
+  const char* help;
+  // A vector makes it repeatable.
+  std::variant<bool*, std::optional<std::string>*, std::vector<std::string>*> target;
+};
+
+struct Usage {
+  const char* name;
+  const char* summary;
+  // Ends the help.
+  const char* examples;
+  std::vector<Option> options;
+  // Takes all that follows "--".
+  std::vector<std::string>* trailing = nullptr;
+  // The exit code for an error, bad usage included.
+  int failure_code = 1;
+};
+
+struct Cluster {
+  kube::Client client;
+  std::string ns;
+};
+
+// The flags that all commands take.
+struct Globals {
+  std::vector<Option> Options();
+  Result<Cluster> Connect() const;
+
+  std::optional<std::string> ns;
+  std::optional<std::string> context;
+  std::optional<std::string> kubeconfig;
+  std::optional<std::string> output;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  // The options point into the command.
+  virtual Usage Describe() = 0;
+  // Returns the exit code.
+  virtual Result<int> Run(const Globals& globals) = 0;
+};
+
+std::unique_ptr<Command> ExecCommand();
+std::unique_ptr<Command> ForkCommand();
+std::unique_ptr<Command> VersionCommand();
+
+// The value of --timeout. Zero, which is also the result without the flag, means no limit.
+Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text);
+
+// Splits "NAME=VALUE" at the first "=". `form` is what the error says it should look like.
+Result<std::pair<std::string, std::string>> SplitAssignment(const char* flag,
+                                                            const std::string& text,
+                                                            const char* form = "NAME=VALUE");
+
+}  // namespace ramet::cli

@@ -1,0 +1,61 @@
+// A sandbox's processes, reached through the API server's proxy to the operator's gateway.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/command.h"
+
+namespace ramet::cli {
+
+struct ProcessSpec {
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> env;
+  // Empty means the image's.
+  std::string directory;
+  std::string user;
+  // Without it, standard input is empty.
+  bool takes_input = false;
+};
+
+// An error from either ends the stream, but not the process.
+struct ProcessHooks {
+  std::function<Result<>(int64_t pid)> on_start;
+  // `fd` is 1 or 2.
+  std::function<Result<>(int fd, std::string_view bytes)> on_output;
+};
+
+// Thread-safe, and cheap to copy.
+class Gateway {
+ public:
+  // Reads the sandbox and its token. Fails unless it is running.
+  static Result<Gateway> Open(const Cluster& cluster, const std::string& name);
+
+  // Starts a process and follows it to its end. Returns its exit code.
+  Result<int> Run(const ProcessSpec& spec, const ProcessHooks& hooks) const;
+
+  // Returns when the process has taken all of it. Fails with ENOTCONN if it never will.
+  Result<> SendInput(int64_t pid, std::string_view bytes) const;
+  Result<> CloseInput(int64_t pid) const;
+  // Sends "SIGTERM" or "SIGKILL" to its whole group. One that has ended is no error.
+  Result<> Signal(int64_t pid, const char* signal) const;
+
+ private:
+  Gateway(const kube::Client& client, std::string uid, std::string token)
+      : client_(client), uid_(std::move(uid)), token_(std::move(token)) {}
+
+  kube::Request RequestFor(const char* method, const char* content_type) const;
+  Result<> Call(const char* method, int64_t pid, kube::Json body,
+                std::chrono::seconds patience) const;
+
+  kube::Client client_;
+  std::string uid_;
+  std::string token_;
+};
+
+}  // namespace ramet::cli

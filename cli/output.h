@@ -1,0 +1,20 @@
+// What commands print. Results go to standard output, and all else to standard error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "lib/kube/json.h"
+
+namespace ramet::cli {
+
+// Also waits for a descriptor that another process has made non-blocking.
+Result<> Write(int fd, std::string_view bytes);
+
+// A line of progress, or an error.
+void Tell(const std::string& line);
+
+// `format` is "json" or "yaml". Keys are sorted, as kubectl's are.
+std::string Render(const kube::Json& json, const std::string& format);
+
+}  // namespace ramet::cli

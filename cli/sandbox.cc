@@ -1,0 +1,64 @@
+#include "cli/sandbox.h"
+
+#include <nlohmann/json.hpp>
+
+namespace ramet::cli {
+
+using kube::At;
+using kube::Json;
+using kube::StringAt;
+
+std::string SandboxName(const std::string& argument) {
+  for (const std::string_view kind : {"sandbox/", "sandboxes/", "sbx/", "sandbox.ramet.dev/"}) {
+    if (argument.starts_with(kind)) return argument.substr(kind.size());
+  }
+  return argument;
+}
+
+Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
+  Result<Json> found = cluster.client.Get({kSandboxes, cluster.ns, name});
+  if (!found && kube::IsNotFound(found.error())) {
+    // Only a server that knows the kind names it.
+    if (!found.error().message.starts_with("sandboxes.ramet.dev")) {
+      return Fail("this cluster has no Sandbox kind; install Ramet, or choose another --context");
+    }
+    return Fail("there is no sandbox \"", Printable(name), "\" in namespace ", cluster.ns,
+                "; `kubectl get sandboxes -A` lists them all");
+  }
+  Json sandbox = TRY(std::move(found));
+  if (!At(sandbox, {"spec", "replicas"}).is_null()) {
+    return Fail(name, " is a group, and has no VM of its own; name one of its children, which ",
+                "`kubectl get sandboxes -n ", cluster.ns, " -l ramet.dev/group=", name, "` lists");
+  }
+  if (!At(sandbox, {"metadata", "deletionTimestamp"}).is_null()) {
+    return Fail("sandbox ", name, " is being deleted");
+  }
+  if (HasEnded(sandbox)) return Fail("sandbox ", name, " has ended: ", StateOf(sandbox));
+  return sandbox;
+}
+
+const Json& ConditionOf(const Json& sandbox, std::string_view type) {
+  static const Json kNone;
+  for (const Json& condition : At(sandbox, {"status", "conditions"})) {
+    if (StringAt(condition, {"type"}) == type) return condition;
+  }
+  return kNone;
+}
+
+std::string StateOf(const Json& sandbox) {
+  const Json& ready = ConditionOf(sandbox, "Ready");
+  if (ready.is_null()) return "Pending: ramet-operator has not acted on it yet";
+  // A message can quote a guest's output, which mustn't drive the terminal.
+  return Printable(Cat(StringAt(ready, {"reason"}), ": ", StringAt(ready, {"message"})), 4096);
+}
+
+bool HasEnded(const Json& sandbox) {
+  const std::string phase = StringAt(sandbox, {"status", "phase"});
+  return phase == "Terminated" || phase == "Failed";
+}
+
+std::string Kubectl(const std::string& verb, const Cluster& cluster, const std::string& name) {
+  return Cat("`kubectl ", verb, " sandbox/", name, " -n ", cluster.ns, '`');
+}
+
+}  // namespace ramet::cli

@@ -1,0 +1,30 @@
+// Finding a Sandbox, and saying what state it is in.
+#pragma once
+
+#include <string>
+
+#include "cli/command.h"
+
+namespace ramet::cli {
+
+inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
+
+// The name in "NAME" or "sandbox/NAME", as kubectl's own commands take and print it.
+std::string SandboxName(const std::string& argument);
+
+// Fails for a group, which has no VM, and for a sandbox whose VM has ended. It may be starting.
+Result<kube::Json> GetLiveSandbox(const Cluster& cluster, const std::string& name);
+
+// Null if it has no condition of that type.
+const kube::Json& ConditionOf(const kube::Json& sandbox, std::string_view type);
+
+// The reason and message of its Ready condition.
+std::string StateOf(const kube::Json& sandbox);
+
+// Whether it will never run again.
+bool HasEnded(const kube::Json& sandbox);
+
+// "kubectl VERB sandbox/NAME -n NAMESPACE", in backquotes.
+std::string Kubectl(const std::string& verb, const Cluster& cluster, const std::string& name);
+
+}  // namespace ramet::cli
