@@ -1,0 +1,28 @@
+// The files that say which machine this is. `root` goes in front of each path.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "lib/base/result.h"
+
+namespace ramet::guest {
+
+inline constexpr const char* kBootIdPath = "/proc/sys/kernel/random/boot_id";
+
+// /etc/hostname, and the agent's line of /etc/hosts. The workload's own lines stay.
+Result<> WriteHostName(const std::string& root, const std::string& name);
+
+// The agent's line of /etc/resolv.conf, likewise. The address is in host byte order.
+Result<> WriteNameServer(const std::string& root, uint32_t address);
+
+// /etc/machine-id, and D-Bus's copy if there is one.
+Result<> WriteNewMachineId(const std::string& root);
+
+// The kernel's own file is read-only, so another must have been mounted over it.
+Result<> WriteNewBootId(const std::string& root);
+
+// Makes cloud-init treat its next run as the first on a new instance.
+Result<> ForgetCloudInstance(const std::string& root);
+
+}  // namespace ramet::guest

@@ -1,0 +1,153 @@
+#include "guest-agent/server.h"
+
+#include "guest-agent/log.h"
+
+namespace ramet::guest {
+namespace {
+
+bool Closed(const Client& client) { return !client->open(); }
+
+}  // namespace
+
+Server::Server(EventLoop& loop, Environment& environment, TaskTable& tasks, Machine& machine)
+    : loop_(loop), environment_(environment), tasks_(tasks), machine_(machine) {
+  tasks_.OnExit([this] { ReportCommandExit(); });
+}
+
+void Server::Serve(Fd socket) {
+  std::erase_if(clients_, Closed);
+  const auto client = std::make_shared<Connection>(
+      loop_, std::move(socket),
+      [this](const Client& from, agent::Request request) { Route(from, std::move(request)); });
+  if (clients_.size() < kMaxConnections) {
+    clients_.push_back(client);
+  } else {
+    client->FinishWithError({"the guest has too many connections from its host", EMFILE});
+  }
+}
+
+void Server::Route(const Client& client, agent::Request request) {
+  if (client->requests() > (request.has_thaw() ? 2 : 1)) {
+    client->FinishWithError(Fail("a connection carries one request"));
+    return;
+  }
+  switch (request.kind_case()) {
+    case agent::Request::kBoot:
+    case agent::Request::kFreeze:
+    case agent::Request::kThaw:
+    case agent::Request::kResume:
+      turns_.push_back({client, std::move(request)});
+      break;
+    case agent::Request::kWatch:
+      Watch(client);
+      break;
+    case agent::Request::kStart:
+      Start(client, std::move(request));
+      break;
+    default:
+      if (tasks_.Answer(client, request)) break;
+      client->FinishWithError(agent::Error::UNIMPLEMENTED,
+                              Cat("this guest's agent, of protocol version ", int{agent::VERSION},
+                                  ", doesn't know the request"));
+  }
+}
+
+void Server::Step(Deadline deadline) {
+  if (!loop_.RunUntil([this] { return !turns_.empty(); }, deadline)) return;
+  const auto [client, request] = std::move(turns_.front());
+  turns_.pop_front();
+
+  if (request.has_boot()) {
+    Boot(client, request.boot());
+  } else if (!booted_) {
+    client->FinishWithError(Fail("the guest hasn't booted"));
+  } else if (request.has_freeze()) {
+    Freeze(client, request.freeze());
+  } else if (request.has_thaw()) {
+    if (client == freezer_) LogFailure(Thaw());
+    client->Finish();
+  } else if (const auto resumed = Resume(client, request.resume()); !resumed) {
+    client->FinishWithError(resumed.error().code, resumed.error().message);
+  }
+}
+
+void Server::Start(const Client& client, agent::Request request) {
+  if (!booted_) {
+    client->FinishWithError(Fail("the guest hasn't booted"));
+  } else if (frozen_) {
+    std::erase_if(starts_awaiting_thaw_, [](const Call& call) { return Closed(call.client); });
+    starts_awaiting_thaw_.push_back({client, std::move(request)});
+  } else if (const auto task = tasks_.Start(request.start(), machine_.workload_cgroup())) {
+    (*task)->Attach(client);
+  } else {
+    client->FinishWithError(task.error());
+  }
+}
+
+void Server::Watch(const Client& client) {
+  std::erase_if(watchers_, Closed);
+  watchers_.push_back(client);
+  ReportCommandExit();
+}
+
+void Server::ReportCommandExit() {
+  if (!command_) return;
+  const std::optional<agent::Exited>& exit = command_->exit();
+  if (!exit) return;
+  agent::Response response;
+  *response.mutable_command_exited() = *exit;
+  for (const Client& watcher : std::exchange(watchers_, {})) {
+    watcher->Send(response);
+    watcher->Finish();
+  }
+}
+
+void Server::Boot(const Client& client, const agent::Boot& request) {
+  if (booted_) {
+    client->FinishWithError(Fail("the guest has booted already"));
+    return;
+  }
+  Result<> result = machine_.Boot(request);
+  if (result) result = environment_.SetImage(request);
+  booted_ = static_cast<bool>(result);
+  if (booted_) {
+    client->FinishWithDone();
+  } else {
+    client->FinishWithError(agent::Error::START_FAILED, result.error().message);
+  }
+}
+
+void Server::Freeze(const Client& client, const agent::Freeze& request) {
+  const bool was_frozen = std::exchange(frozen_, true);
+  const Result<> result = machine_.Freeze(After(std::chrono::milliseconds(request.timeout_ms())));
+  if (result) {
+    agent::Response done;
+    done.mutable_done();
+    client->Send(done);
+    // A child's life begins in here, or soon after.
+    client->Flush();
+    if (client->open()) {
+      freezer_ = client;
+      return;
+    }
+  } else {
+    client->FinishWithError(
+        result.error().code == ETIMEDOUT ? agent::Error::FREEZE_TIMEOUT : agent::Error::INTERNAL,
+        result.error().message);
+  }
+  // The host never saw Done, so it captured nothing under this freeze. Under an earlier one it may
+  // have, and this could be the child.
+  if (!was_frozen) LogFailure(Thaw());
+}
+
+Result<> Server::Thaw() {
+  TRY(machine_.Thaw());
+  frozen_ = false;
+  freezer_.reset();
+  for (Call& call : std::exchange(starts_awaiting_thaw_, {})) {
+    if (call.client->open()) Start(call.client, std::move(call.request));
+  }
+  return {};
+}
+
+}  // namespace ramet::guest

@@ -1,0 +1,24 @@
+// Users from the image's own files. A static program has no NSS.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "lib/base/result.h"
+
+namespace ramet::guest {
+
+struct User {
+  uid_t uid = 0;
+  gid_t gid = 0;
+  std::vector<gid_t> groups;
+  std::string home = "/";
+};
+
+// `spec` is "user" or "user:group", each a name or a number, and empty means root. As in a
+// container, a number needn't be listed, and naming a group drops the user's other groups.
+Result<User> FindUser(const std::string& root, std::string_view spec);
+
+}  // namespace ramet::guest
