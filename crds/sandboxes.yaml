@@ -82,27 +82,29 @@ spec:
                 - rule: has(self.replicas) == has(oldSelf.replicas)
                   fieldPath: .replicas
                   message: replicas can't be added or removed; fork this Sandbox into a new group
-                - {rule: self.source == oldSelf.source, message: source is immutable}
-                - {rule: 'self.?resources == oldSelf.?resources', message: resources is immutable}
-                - {rule: 'self.?command == oldSelf.?command', message: command is immutable}
-                - {rule: 'self.?volumes == oldSelf.?volumes', message: volumes is immutable}
-                - {rule: 'self.?env == oldSelf.?env', message: env is immutable}
-                - {rule: 'self.?hooks == oldSelf.?hooks', message: hooks is immutable}
-                - {rule: 'self.?readiness == oldSelf.?readiness', message: readiness is immutable}
-                - {rule: self.identity == oldSelf.identity, message: identity is immutable}
-                - rule: self.?imagePullSecrets == oldSelf.?imagePullSecrets
+                # A field's own rule is skipped when the field is added or removed.
+                - rule: has(self.resources) == has(oldSelf.resources)
+                  message: resources is immutable
+                - rule: has(self.command) == has(oldSelf.command)
+                  message: command is immutable
+                - rule: has(self.volumes) == has(oldSelf.volumes)
+                  message: volumes is immutable
+                - rule: has(self.env) == has(oldSelf.env)
+                  message: env is immutable
+                - rule: has(self.hooks) == has(oldSelf.hooks)
+                  message: hooks is immutable
+                - rule: has(self.readiness) == has(oldSelf.readiness)
+                  message: readiness is immutable
+                - rule: has(self.imagePullSecrets) == has(oldSelf.imagePullSecrets)
                   message: imagePullSecrets is immutable
-                - rule: self.?secretFiles == oldSelf.?secretFiles
+                - rule: has(self.secretFiles) == has(oldSelf.secretFiles)
                   message: secretFiles is immutable
-                - rule: self.signalOnFork == oldSelf.signalOnFork
-                  message: signalOnFork is immutable
-                - rule: self.secretInheritance == oldSelf.secretInheritance
-                  message: secretInheritance is immutable; delete the Sandbox and apply it again
               properties:
                 source:
                   description: Where the VM comes from. Give exactly one.
                   type: object
                   x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: source is immutable}
                     - rule: has(self.image) != has(self.fromSandbox)
                       message: give exactly one of image and fromSandbox
                   properties:
@@ -126,6 +128,8 @@ spec:
                     The size of the VM, with source.image only. The default is 1 vCPU, 512Mi of
                     memory and 4Gi of disk.
                   type: object
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: resources is immutable}
                   properties:
                     cpu:
                       description: The number of vCPUs, 1 to 8. A fraction such as 500m is rounded up.
@@ -168,6 +172,8 @@ spec:
                     involved. The default is the image's entrypoint and cmd. The sandbox stays up
                     when it exits.
                   type: array
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: command is immutable}
                   minItems: 1
                   maxItems: 256
                   items: {type: string, maxLength: 131071}
@@ -176,6 +182,8 @@ spec:
                     Secrets of type kubernetes.io/dockerconfigjson for pulling source.image. They
                     never enter the guest, so they don't make it a holder of secrets.
                   type: array
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: imagePullSecrets is immutable}
                   maxItems: 8
                   items:
                     type: object
@@ -191,6 +199,8 @@ spec:
                     Variables for the commands started from now on, added to those of the image or
                     the source. Processes that a fork inherits keep their own.
                   type: array
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: env is immutable}
                   maxItems: 256
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [name]
@@ -229,6 +239,8 @@ spec:
                 secretFiles:
                   description: Files to write in the guest, which make it a holder of secrets.
                   type: array
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: secretFiles is immutable}
                   maxItems: 32
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [path]
@@ -251,6 +263,7 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [name]
                   x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: volumes is immutable}
                     - rule: >-
                         self.all(a, self.exists_one(b,
                         (b.mountPath + '/').startsWith(a.mountPath + '/')))
@@ -341,6 +354,7 @@ spec:
                   description: A probe that must pass once, after the hooks, for the sandbox to be Ready.
                   type: object
                   x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: readiness is immutable}
                     - rule: >-
                         [has(self.exec), has(self.tcpSocket), has(self.httpGet)].filter(x, x).size() <= 1
                       message: give at most one of exec, tcpSocket and httpGet
@@ -421,6 +435,9 @@ spec:
                     What to do if the source holds secrets, which a fork would copy with its memory.
                     With deny the fork is rejected before the source is touched.
                   type: string
+                  x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: secretInheritance is immutable; delete the Sandbox and apply it again
                   enum: [deny, inherit]
                   default: deny
                 identity:
@@ -429,6 +446,8 @@ spec:
                     fails the fork. With best-effort it is only reported, unless it is the reseed.
                     With preserve, for debugging, only the token, address, entropy and clock change.
                   type: string
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: identity is immutable}
                   enum: [unique, best-effort, preserve]
                   default: unique
                 hooks:
@@ -436,6 +455,8 @@ spec:
                     Commands to run in order, as root and with no shell, after the identity reset and
                     before the workload runs. One that exits with other than 0 fails the fork.
                   type: array
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: hooks is immutable}
                   maxItems: 8
                   items:
                     type: array
@@ -447,6 +468,8 @@ spec:
                     Sends SIGUSR2 to those of the workload's processes that handle it, so that they
                     can reseed. PostgreSQL and nginx give that signal another meaning.
                   type: boolean
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: signalOnFork is immutable}
                   default: false
             status:
               description: What the operator last saw.
@@ -583,6 +606,9 @@ spec:
                   properties:
                     firstIndex:
                       description: The first one's index; they run up to nextIndex.
+                      type: integer
+                    previousReplicas:
+                      description: What observedReplicas was before.
                       type: integer
                     uids:
                       description: Their UIDs, once all have been created.
