@@ -1,0 +1,197 @@
+#include "shim/husk/network/firewall.h"
+
+#include <nftables/libnftables.h>
+
+#include "lib/base/random.h"
+
+namespace ramet::husk {
+namespace {
+
+// A guest's packet meets the chains in this order: sources, egress, translate, then input or
+// forward. `egress` comes before any address is translated, so that it judges what the guest asked
+// for: a Service's address and not its Pod's, and a node port as the node's.
+constexpr std::string_view kRuleset = R"(
+table inet ramet {
+  map policies { type ipv4_addr : verdict; }
+  set connections { type ipv4_addr; flags dynamic; size 65536; }
+  set queries { type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65536; }
+
+  chain refuse {
+    meta l4proto tcp reject with tcp reset
+    reject with icmpx admin-prohibited
+  }
+
+  # Before fragments are joined or connections tracked. A forged packet gets no reply, because
+  # the reply would go to the address's owner: after a fork, the child's source.
+  chain sources {
+    type filter hook prerouting priority -450;
+    iifname != $taps iif != lo ip saddr $range drop
+    iifname != $taps accept
+    ip saddr $range ip saddr & 0.0.0.3 == 0.0.0.2 fib saddr . iif oif exists accept
+    drop
+  }
+
+  chain egress {
+    type filter hook prerouting priority -150;
+    iifname != $taps accept
+    ct state invalid goto refuse
+    ct state new tcp flags & (syn | ack | fin | rst) != syn goto refuse
+    # Any gateway's address will do, since a forked process may remember its source's.
+    ip daddr $slots ip daddr & 0.0.0.3 == 0.0.0.1 udp dport 53 goto dns
+    ip daddr != $names jump closed
+    ip daddr != $names fib daddr type != unicast goto refuse
+    ip saddr vmap @policies
+    goto refuse
+  }
+
+  chain dns {
+    update @queries { ip saddr limit rate over 500/second burst 500 packets } drop
+    accept
+  }
+
+  chain translate {
+    type nat hook prerouting priority -110;
+    iifname $taps ip daddr $names meta l4proto tcp redirect to :$proxy_port
+    iifname $taps ip daddr $slots udp dport 53 redirect to :$dns_port
+  }
+
+  # The test of the socket keeps guests from a program that takes a dead husk's port.
+  chain input {
+    type filter hook input priority -10;
+    tcp dport $proxy_port socket transparent 1 goto admit
+    udp dport $dns_port socket transparent 1 goto admit
+    iifname $taps goto refuse
+  }
+
+  chain forward {
+    type filter hook forward priority -10;
+    iifname $taps jump closed
+    iifname $taps tcp flags syn tcp option maxseg size set rt mtu
+    iifname $taps goto admit
+    oifname $taps ct state established, related accept
+    ip daddr $range goto refuse
+  }
+
+  # No guest can fill the node's table of connections.
+  chain admit {
+    iifname != $taps goto refuse
+    ct state new add @connections { ip saddr ct count over 4096 } goto refuse
+    accept
+  }
+
+  chain leave {
+    type filter hook postrouting priority 90;
+    ip daddr $range oifname != $taps oif != lo drop
+  }
+
+  chain disguise {
+    type nat hook postrouting priority 95;
+    iifname $taps ip saddr $slots masquerade
+  }
+}
+)";
+
+std::string ChainScript(std::string_view name, const std::string& rules) {
+  return Cat("table inet ramet {\nchain ", name, " {\n", rules, "}\n}\n");
+}
+
+std::string Element(std::string_view verb, Address guest, const std::string& chain = "") {
+  return Cat(verb, " element inet ramet policies { ", FormatAddress(guest),
+             chain.empty() ? "" : " : jump ", chain, " }\n");
+}
+
+std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
+  std::string closed;
+  for (const Cidr& range : plan.closed)
+    closed += Cat("ip daddr ", range.Format(), " goto refuse\n");
+  std::string ruleset =
+      Cat("table inet ramet { chain closed {}; }", kRuleset, ChainScript("closed", closed));
+  // Not nftables' own variables, which would outlive the script and can't be defined twice.
+  const std::map<std::string, std::string> values{
+      {"$taps", Cat('"', kTapPrefix, "*\"")}, {"$range", plan.range.Format()},
+      {"$slots", plan.taps().Format()},       {"$names", plan.names().Format()},
+      {"$dns_port", Cat(ports.dns)},          {"$proxy_port", Cat(ports.proxy)}};
+  for (const auto& [name, value] : values) {
+    for (size_t at = 0; (at = ruleset.find(name, at)) != std::string::npos;) {
+      ruleset.replace(at, name.size(), value);
+    }
+  }
+  return ruleset;
+}
+
+}  // namespace
+
+Firewall::Firewall(std::string ruleset, std::string chain_prefix)
+    : ruleset_(std::move(ruleset)),
+      chain_prefix_(std::move(chain_prefix)),
+      context_(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free) {
+  nft_ctx_buffer_output(context_.get());
+  nft_ctx_buffer_error(context_.get());
+}
+
+Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, ServicePorts ports) {
+  std::unique_ptr<Firewall> firewall(
+      new Firewall(Ruleset(plan, ports), Cat("policy-", Hex(TRY(RandomBytes(4))), '-')));
+  std::string script;
+  if (firewall->Run("list map inet ramet policies")) {
+    firewall->has_inherited_ = true;
+    for (const char* chain : {"refuse", "closed", "sources", "egress", "dns", "translate", "input",
+                              "forward", "admit", "leave", "disguise"}) {
+      script += Cat("add chain inet ramet ", chain, "\nflush chain inet ramet ", chain, '\n');
+    }
+  }
+  TRY(firewall->Run(script + firewall->ruleset_));
+  return firewall;
+}
+
+Result<> Firewall::Set(Address guest, const std::string& rules) {
+  const std::scoped_lock lock(mutex_);
+  const auto old = guests_.find(guest);
+  const bool known = old != guests_.end();
+  if (known && old->second->first == rules) return {};
+
+  std::string script;
+  if (known || (has_inherited_ && Run(Element("get", guest)))) script += Element("delete", guest);
+  const bool last = known && old->second->second.guests == 1;
+  if (last) script += Cat("delete chain inet ramet ", old->second->second.name, '\n');
+  std::string name;
+  if (!rules.empty()) {
+    const auto shared = chains_.find(rules);
+    name = shared != chains_.end() ? shared->second.name : Cat(chain_prefix_, ++chains_made_);
+    if (shared == chains_.end()) script += ChainScript(name, rules);
+    script += Element("add", guest, name);
+  }
+  if (!script.empty()) TRY(Run(script));
+
+  if (known) {
+    if (--old->second->second.guests == 0) chains_.erase(old->second);
+    guests_.erase(old);
+  }
+  if (!rules.empty()) {
+    guests_[guest] = chains_.try_emplace(rules, Chain{.name = name}).first;
+    ++guests_[guest]->second.guests;
+  }
+  return {};
+}
+
+Result<> Firewall::DropInherited() {
+  const std::scoped_lock lock(mutex_);
+  if (!has_inherited_) return {};
+  std::string script = "delete table inet ramet\n" + ruleset_;
+  for (const auto& [rules, chain] : chains_) script += ChainScript(chain.name, rules);
+  for (const auto& [guest, chain] : guests_) script += Element("add", guest, chain->second.name);
+  TRY(Run(script));
+  has_inherited_ = false;
+  return {};
+}
+
+Result<> Firewall::Run(const std::string& script) {
+  const int status = nft_run_cmd_from_buffer(context_.get(), script.c_str());
+  // Reading a buffer empties it.
+  nft_ctx_get_output_buffer(context_.get());
+  const std::string_view errors = nft_ctx_get_error_buffer(context_.get());
+  if (status != 0) return Fail("change nftables: ", Printable(errors.substr(0, 400)));
+  return {};
+}
+
+}  // namespace ramet::husk

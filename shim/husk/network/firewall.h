@@ -1,0 +1,58 @@
+// The nftables table `inet ramet`. It is never removed, so it holds while no husk runs.
+//
+// Its rules are the same for every tap. Only a guest that is allowed something has an entry of its
+// own, in a map that leads to a chain shared by all guests with the same rules.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "shim/husk/network/addresses.h"
+
+struct nft_ctx;
+
+namespace ramet::husk {
+
+// Where the node's DNS server and proxy listen, on sockets with IP_TRANSPARENT.
+struct ServicePorts {
+  uint16_t dns = 0;
+  uint16_t proxy = 0;
+};
+
+// Every change is one transaction, which a packet sees whole or not at all. Thread-safe.
+class Firewall {
+ public:
+  // Guests keep the rules that the last husk gave them, until DropInherited.
+  static Result<std::unique_ptr<Firewall>> Create(const AddressPlan& plan, ServicePorts ports);
+
+  // `rules` is Policy::NftRules.
+  Result<> Set(Address guest, const std::string& rules);
+  // Removes all that this object didn't set.
+  Result<> DropInherited();
+
+ private:
+  struct Chain {
+    std::string name;
+    size_t guests = 0;
+  };
+  // By their rules.
+  using Chains = std::map<std::string, Chain>;
+
+  Firewall(std::string ruleset, std::string chain_prefix);
+  Result<> Run(const std::string& script);
+
+  const std::string ruleset_;
+  // Differs from the last husk's.
+  const std::string chain_prefix_;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::unique_ptr<nft_ctx, void (*)(nft_ctx*)> context_;
+  Chains chains_;
+  std::map<Address, Chains::iterator> guests_;
+  uint64_t chains_made_ = 0;
+  bool has_inherited_ = false;
+};
+
+}  // namespace ramet::husk

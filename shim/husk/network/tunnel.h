@@ -1,0 +1,60 @@
+// One guest's TCP connection to a host name, and the proxy's own to the server behind the name.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/fd.h"
+#include "shim/husk/network/policy.h"
+
+namespace ramet::husk {
+
+// It buffers nothing: bytes leave one socket only once the other has taken them. Destruction resets
+// both connections, unless both have ended, so that a cut stream never looks whole.
+class Tunnel {
+ public:
+  struct Destination {
+    std::string name;
+    Address stand_in = 0;
+    uint16_t port = 0;
+  };
+
+  // Its sockets join `epoll` with `token`.
+  Tunnel(Fd guest, Destination destination, int epoll, uint64_t token);
+
+  // These two return false when the tunnel is over.
+  // Tries each address in turn.
+  bool Connect(std::vector<Address> addresses);
+  // Call it on every event with the token.
+  bool Advance(const Policy& policy, uint32_t events);
+
+  bool AllowedBy(const Policy& policy) const;
+
+ private:
+  enum class Stream : uint8_t { kOpen, kEnded, kFailed };
+
+  bool ConnectToNext();
+  bool Watch(int operation, const Fd& socket) const;
+  // Sets greeted_ once the guest's first bytes have come and name no other host.
+  bool CheckGreeting(const Policy& policy);
+  Stream Copy(const Fd& from, const Fd& to) const;
+
+  Fd guest_;
+  Fd server_;
+  Destination destination_;
+  int epoll_;
+  uint64_t token_;
+  // The first is the one in use.
+  std::vector<Address> addresses_;
+  bool connected_ = false;
+  bool greeted_ = false;
+  Stream up_ = Stream::kOpen;
+  Stream down_ = Stream::kOpen;
+};
+
+template <typename T>
+bool SetOption(const Fd& socket, int level, int name, T value) {
+  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+}  // namespace ramet::husk
