@@ -5,3 +5,4 @@ set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS RAMET_VERS
 add_executable(kubectl-ramet main.cc)
 target_compile_options(kubectl-ramet PRIVATE -O1)
 target_link_libraries(kubectl-ramet PRIVATE cli)
+ramet_unit_test(cli DEPS cli)

@@ -12,6 +12,7 @@ namespace {
 
 // As with env(1) and `docker run`.
 constexpr int kRametFailed = 125;
+constexpr int kCommandNotFound = 127;
 
 constexpr const char* kExamples =
     R"(  # The command follows "--". No shell is involved unless you name one
@@ -24,7 +25,8 @@ constexpr const char* kExamples =
   # Leave a server running
   kubectl ramet exec agent --detach -- python3 -m http.server
 
-It exits with the command's code, or 124 after --timeout, or 125 if Ramet failed.)";
+It exits with the command's code; or with 124 after --timeout, 125 if Ramet failed,
+and 127 if there is no such program.)";
 
 class Exec : public Command {
  public:
@@ -69,17 +71,18 @@ class Exec : public Command {
     spec_.user = user_.value_or("");
 
     const Gateway gateway = TRY(Gateway::Open(TRY(globals.Connect()), name));
-    if (!detach_) return RunInForeground(gateway, spec_, timeout);
-    const int64_t pid = TRY(Detach(gateway));
-    TRY(Write(STDOUT_FILENO, globals.output
-                                 ? Render({{"sandbox", name}, {"pid", pid}}, *globals.output)
-                                 : Cat(pid, '\n')));
-    return 0;
+    Result<int> code =
+        detach_ ? Detach(gateway, name, globals) : RunInForeground(gateway, spec_, timeout);
+    if (code || code.error().code != kNoSuchProgram) return code;
+    const bool is_script = spec_.argv[0].find(' ') != std::string::npos;
+    Tell(Cat("error: ", code.error().message, is_script ? "; for a shell, write sh -c '...'" : ""));
+    return kCommandNotFound;
   }
 
  private:
   // A process outlives the stream that started it.
-  Result<int64_t> Detach(const Gateway& gateway) const {
+  Result<int> Detach(const Gateway& gateway, const std::string& name,
+                     const Globals& globals) const {
     std::optional<int64_t> started;
     const ProcessHooks hooks{
         .on_start = [&](int64_t pid) -> Result<> {
@@ -89,8 +92,11 @@ class Exec : public Command {
         .on_output = [](int, std::string_view) { return Result<>(); },
     };
     const Result<int> end = gateway.Run(spec_, hooks);
-    if (started) return *started;
-    return end ? Fail("the gateway did not name the process") : end.error();
+    if (!started) return end ? Fail("the gateway did not name the process") : end.error();
+    TRY(Write(STDOUT_FILENO, globals.output
+                                 ? Render({{"sandbox", name}, {"pid", *started}}, *globals.output)
+                                 : Cat(*started, '\n')));
+    return 0;
   }
 
   std::optional<std::string> name_;

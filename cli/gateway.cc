@@ -41,7 +41,8 @@ Result<> Dispatch(const http::Envelope& envelope, const ProcessHooks& hooks,
                   std::optional<int>& exit_code) {
   const Json message = TRY(kube::ParseJson(envelope.payload).In("the gateway's reply"));
   if (const Json& error = At(message, {"error"}); envelope.last && !error.is_null()) {
-    return Fail(Printable(StringAt(error, {"message"}), 2048));
+    return Error{Printable(StringAt(error, {"message"}), 2048),
+                 StringAt(error, {"code"}) == "not_found" ? kNoSuchProgram : 0};
   }
   const Json& event = At(message, {"event"});
   if (event.contains("start")) TRY(hooks.on_start(kube::IntegerAt(event, {"start", "pid"})));

@@ -30,6 +30,9 @@ struct ProcessHooks {
   std::function<Result<>(int fd, std::string_view bytes)> on_output;
 };
 
+// An Error's code, for a program that isn't in the guest.
+inline constexpr int kNoSuchProgram = ENOEXEC;
+
 // Thread-safe, and cheap to copy.
 class Gateway {
  public:

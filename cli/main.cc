@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <span>
 
 #include "cli/command.h"
 #include "cli/output.h"
@@ -55,6 +56,22 @@ Result<> CheckText(const std::vector<std::string>& arguments) {
   return {};
 }
 
+// Returns the arguments in reverse, as CLI11 wants them, and makes it read them as kubectl does.
+// It would take "-n=a" for the namespace "=a", and give "--name=" the next argument as its value.
+std::vector<std::string> ForParser(std::span<const std::string> arguments) {
+  std::vector<std::string> words;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.find('=');
+    if (argument.starts_with('-') && (equals == 2 || equals == argument.size() - 1)) {
+      words.push_back(argument.substr(0, equals));
+      words.push_back(argument.substr(equals + 1));
+    } else {
+      words.push_back(words.empty() && argument == "help" ? "--help" : argument);
+    }
+  }
+  return {words.rbegin(), words.rend()};
+}
+
 Result<int> Run(const Entry& entry, const Globals& globals,
                 const std::vector<std::string>& unexpected, std::vector<std::string> trailing) {
   const std::string see = Cat("; see `kubectl ramet ", entry.usage.name, " --help`");
@@ -91,7 +108,7 @@ int Main(const std::vector<std::string>& arguments) {
   const std::vector trailing(dashes + (dashes == arguments.end() ? 0 : 1), arguments.end());
   Result<> parsed = CheckText(arguments);
   try {
-    app.parse(std::vector(std::make_reverse_iterator(dashes), arguments.rend()));
+    app.parse(ForParser({arguments.begin(), dashes}));
   } catch (const CLI::CallForHelp& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -27,3 +27,4 @@ target_compile_definitions(httplib PUBLIC
 target_link_libraries(httplib PUBLIC OpenSSL::SSL)
 
 ramet_library(http DEPS base)
+ramet_unit_test(http DEPS http)
