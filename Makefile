@@ -5,6 +5,7 @@ export RAMET_BUILD ?= $(CURDIR)/build
 # Paths reach ccache relative to the build, so that every checkout shares its entries.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build demo test test-unit test-e2e lint format bench setup clean
 .NOTPARALLEL:
@@ -18,8 +19,11 @@ demo: build
 
 test: test-unit test-e2e
 
+# As root, since they give files to other users and make network namespaces. ctest's logs go in a
+# directory of the caller's, so that `make clean` can remove them.
 test-unit: build
-	ctest --test-dir "$(RAMET_BUILD)" --output-on-failure --no-tests=error
+	@mkdir -p "$(RAMET_BUILD)/Testing/Temporary"
+	$(AS_ROOT) ctest --test-dir "$(RAMET_BUILD)" --output-on-failure --no-tests=error
 
 # The tests start the lab, and stop it again unless it was already up.
 test-e2e: build
