@@ -1,7 +1,7 @@
 ramet_library(agent DEPS base agent_proto)
 
 add_executable(ramet-agent main.cc)
-target_link_libraries(ramet-agent PRIVATE agent libprotobuf-lite.a)
+target_link_libraries(ramet-agent PRIVATE agent protobuf-lite)
 target_link_options(ramet-agent PRIVATE -static)
 
 set(initramfs ${PROJECT_BINARY_DIR}/guest/initramfs.cpio)
