@@ -1,0 +1,7 @@
+ramet_library(operator SUBFOLDERS gateway DEPS base http kube husk_proto)
+target_link_libraries(operator PRIVATE httplib spdlog::spdlog OpenSSL::Crypto)
+
+add_executable(ramet-operator main.cc)
+target_link_libraries(ramet-operator PRIVATE operator)
+
+ramet_unit_test(operator DEPS operator)

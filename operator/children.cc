@@ -1,0 +1,55 @@
+#include "operator/children.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+
+#include "lib/base/strings.h"
+
+namespace ramet::op {
+
+std::string ChildName(std::string_view group, int64_t index) {
+  constexpr size_t kLimit = 63;
+  if (std::string name = Cat(group, "-", index); name.size() <= kLimit) return name;
+
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(group.data()), group.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  const std::string suffix = Cat("-", Hex(digest.substr(0, 3)), "-", index);
+  std::string_view stem = group.substr(0, kLimit - suffix.size());
+  if (stem.ends_with('.')) stem.remove_suffix(1);
+  return Cat(stem, suffix);
+}
+
+Spec ChildSpec(const Spec& group) {
+  Spec child = group;
+  child.replicas.reset();
+  child.ttl.clear();
+  return child;
+}
+
+bool Admits(const Sandbox& group, const Sandbox& child) {
+  const auto& scale_up = group.status.scale_up;
+  if (!scale_up || child.owner_uid != group.uid || child.ns != group.ns) return false;
+  if (!child.index || *child.index < scale_up->first_index ||
+      *child.index >= group.status.next_index.value_or(0) ||
+      child.name != ChildName(group.name, *child.index)) {
+    return false;
+  }
+  if (!scale_up->uids.empty()) return std::ranges::count(scale_up->uids, child.uid) > 0;
+
+  // The fields that can change may have done so, on either, since the child was created.
+  Spec expected = ChildSpec(group.spec);
+  expected.network = child.spec.network;
+  expected.ttl = child.spec.ttl;
+  expected.fork_point_retention = child.spec.fork_point_retention;
+  return child.spec == expected;
+}
+
+bool IsChildOf(const Sandbox& group, const Sandbox& child) {
+  const auto& fork_point = child.status.fork_point;
+  return (child.owner_uid == group.uid && fork_point && fork_point->id == group.uid) ||
+         Admits(group, child);
+}
+
+}  // namespace ramet::op

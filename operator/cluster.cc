@@ -1,0 +1,170 @@
+#include "operator/cluster.h"
+
+#include <nlohmann/json.hpp>
+
+#include "lib/http/base64.h"
+#include "operator/children.h"
+#include "operator/log.h"
+
+namespace ramet::op {
+namespace {
+
+using kube::Json;
+
+kube::Ref PlaceOf(const Sandbox& sandbox, const char* subresource = "") {
+  return {kSandboxes, sandbox.ns, sandbox.name, subresource};
+}
+
+std::vector<std::string> IndexTerms(const Sandbox& sandbox) {
+  std::vector<std::string> terms{"uid/" + sandbox.uid};
+  if (!sandbox.owner_uid.empty())
+    terms.push_back(Cat("owner/", sandbox.ns, "/", sandbox.owner_uid));
+  const auto& source = sandbox.spec.source.from_sandbox;
+  if (source && !sandbox.status.fork_snapshot_taken && !sandbox.finished()) {
+    terms.push_back(Cat("source/", sandbox.ns, "/", source->name));
+  }
+  return terms;
+}
+
+void Warn(const Error& error) { LogWarning(error.message); }
+
+}  // namespace
+
+Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
+    : client_(client),
+      sandboxes_(client, {.resource = kSandboxes},
+                 {.index = IndexTerms, .on_change = hooks.on_sandbox, .on_error = Warn}),
+      namespaces_(client, {.resource = kube::kNamespaces, .metadata_only = true},
+                  {.on_change =
+                       [deleted = hooks.on_namespace_deleted](const auto&, const auto& after) {
+                         if (!after || after->deleting) deleted();
+                       },
+                   .on_error = Warn}) {}
+
+Result<> Cluster::Start(Deadline deadline) {
+  sandboxes_.Start();
+  namespaces_.Start();
+  TRY(sandboxes_.WaitForSync(deadline));
+  return namespaces_.WaitForSync(deadline);
+}
+
+SandboxPtr Cluster::Get(const std::string& ns, const std::string& name) const {
+  return sandboxes_.Get(kube::KeyOf(ns, name));
+}
+
+SandboxPtr Cluster::WithUid(const std::string& uid) const {
+  const std::vector<SandboxPtr> found = sandboxes_.Find("uid/" + uid);
+  return found.empty() ? nullptr : found.front();
+}
+
+std::vector<SandboxPtr> Cluster::OwnedBy(const Sandbox& owner) const {
+  return sandboxes_.Find(Cat("owner/", owner.ns, "/", owner.uid));
+}
+
+std::vector<SandboxPtr> Cluster::WaitingFor(const Sandbox& source) const {
+  return sandboxes_.Find("source/" + source.key());
+}
+
+Result<SandboxPtr> Cluster::WriteStatus(const Sandbox& sandbox, const Status& status) {
+  const Json object{
+      {"apiVersion", kSandboxes.api_version},
+      {"kind", "Sandbox"},
+      {"metadata", {{"name", sandbox.name}, {"resourceVersion", sandbox.resource_version}}},
+      {"status", Encode(status)}};
+  return sandboxes_.Remember(TRY(client_.Update(PlaceOf(sandbox, "status"), object)));
+}
+
+Result<SandboxPtr> Cluster::SetFinalizer(const Sandbox& sandbox, bool present) {
+  std::vector<std::string> finalizers = sandbox.finalizers;
+  std::erase(finalizers, kFinalizer);
+  if (present) finalizers.emplace_back(kFinalizer);
+  const Json patch{
+      {"metadata", {{"finalizers", finalizers}, {"resourceVersion", sandbox.resource_version}}}};
+  return sandboxes_.Remember(TRY(client_.Patch(PlaceOf(sandbox), patch)));
+}
+
+Result<SandboxPtr> Cluster::CreateChild(const Sandbox& group, int64_t index) {
+  const std::string name = ChildName(group.name, index);
+  if (SandboxPtr existing = Get(group.ns, name)) return existing;
+  Json metadata{{"name", name},
+                {"labels",
+                 {{kGroupLabel, group.name},
+                  {kForkedFromLabel, group.spec.source.from_sandbox.value_or(Named{}).name},
+                  {kIndexLabel, Cat(index)}}},
+                {"ownerReferences", Json::array({OwnerReference(group)})},
+                {"finalizers", Json::array({kFinalizer})}};
+  if (group.spec.network) {
+    metadata["annotations"][kGroupNetworkAnnotation] = kube::Serialize(Encode(*group.spec.network));
+  }
+  Result<Json> child = client_.Create(kSandboxes, group.ns,
+                                      {{"apiVersion", kSandboxes.api_version},
+                                       {"kind", "Sandbox"},
+                                       {"metadata", std::move(metadata)},
+                                       {"spec", Encode(ChildSpec(group.spec))}});
+  if (!child && kube::IsConflict(child.error())) child = client_.Get({kSandboxes, group.ns, name});
+  return sandboxes_.Remember(TRY(std::move(child)));
+}
+
+Result<> Cluster::GiveNetwork(const Sandbox& group, const Sandbox& child) {
+  const Json network = group.spec.network ? Encode(*group.spec.network) : Json();
+  Json patch;
+  patch["metadata"]["uid"] = child.uid;
+  patch["metadata"]["annotations"][kGroupNetworkAnnotation] =
+      network.is_null() ? Json() : Json(kube::Serialize(network));
+  patch["spec"]["network"] = network;
+  Result<Json> patched = client_.Patch(PlaceOf(child), patch);
+  if (!patched && kube::IsNotFound(patched.error())) return {};
+  sandboxes_.Remember(TRY(std::move(patched)));
+  return {};
+}
+
+Result<> Cluster::Delete(const Sandbox& child) {
+  const Result<Json> reply = client_.Delete(PlaceOf(child), {.uid = child.uid});
+  if (!reply) {
+    if (kube::IsNotFound(reply.error()) || kube::IsConflict(reply.error())) return {};
+    return reply.error();
+  }
+  if (!kube::At(*reply, {"metadata", "finalizers"}).empty()) sandboxes_.Remember(*reply);
+  return {};
+}
+
+Result<SecretData> Cluster::ReadSecret(const std::string& ns, const std::string& name) const {
+  const Json secret = TRY(client_.Get({kube::kSecrets, ns, name}));
+  SecretData data;
+  for (const auto& [key, value] : kube::At(secret, {"data"}).items()) {
+    data[key] = TRY(http::DecodeBase64(kube::StringAt(value, {})));
+  }
+  return data;
+}
+
+Result<std::set<std::string>> Cluster::ListSandboxUids(const std::string& ns) const {
+  std::set<std::string> uids;
+  TRY(client_.List({.resource = kSandboxes, .ns = ns, .metadata_only = true}, [&](Json& object) {
+    uids.insert(kube::StringAt(object, {"metadata", "uid"}));
+  }));
+  return uids;
+}
+
+Result<bool> Cluster::NamespaceHasEnded(const std::string& ns) const {
+  if (const auto cached = namespaces_.Get(ns); cached && !cached->deleting) return false;
+  Result<Json> live = client_.Get({kube::kNamespaces, "", ns});
+  if (!live && kube::IsNotFound(live.error())) return true;
+  return kube::Object(TRY(std::move(live))).deleting;
+}
+
+Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Secrets& secrets) {
+  if (names.empty()) return std::string();
+  Json auths = Json::object();
+  for (const auto& [name] : names) {
+    const auto config = kube::ParseJson(secrets.at(name).at(kDockerConfigKey));
+    if (!config || !kube::At(*config, {"auths"}).is_object()) {
+      return Fail(kDockerConfigKey, " of Secret ", name, " isn't JSON with an object \"auths\"");
+    }
+    for (const auto& [registry, auth] : kube::At(*config, {"auths"}).items()) {
+      auths.emplace(registry, auth);
+    }
+  }
+  return kube::Serialize({{"auths", auths}});
+}
+
+}  // namespace ramet::op

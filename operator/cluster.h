@@ -1,0 +1,64 @@
+// The operator's reads and writes of Kubernetes objects.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/kube/cache.h"
+#include "operator/sandbox.h"
+#include "operator/translate.h"
+
+namespace ramet::op {
+
+// Sandboxes are read from a cache that each write updates at once. Thread-safe.
+class Cluster {
+ public:
+  struct Hooks {
+    // Either can be null. It is also called for the operator's own writes.
+    std::function<void(const SandboxPtr& before, const SandboxPtr& after)> on_sandbox;
+    std::function<void()> on_namespace_deleted;
+  };
+
+  Cluster(const kube::Client& client, const Hooks& hooks);
+  Result<> Start(Deadline deadline);
+
+  // These three give null if there is none.
+  SandboxPtr Get(const std::string& key) const { return sandboxes_.Get(key); }
+  SandboxPtr Get(const std::string& ns, const std::string& name) const;
+  SandboxPtr WithUid(const std::string& uid) const;
+  std::vector<SandboxPtr> All() const { return sandboxes_.All(); }
+  // All that name it as their controller, truthfully or not.
+  std::vector<SandboxPtr> OwnedBy(const Sandbox& owner) const;
+  // The forks of it that haven't been captured yet.
+  std::vector<SandboxPtr> WaitingFor(const Sandbox& source) const;
+
+  // These two fail with a conflict if `sandbox` is out of date.
+  Result<SandboxPtr> WriteStatus(const Sandbox& sandbox, const Status& status);
+  Result<SandboxPtr> SetFinalizer(const Sandbox& sandbox, bool present);
+
+  // Returns whatever has the child's name, if that is taken.
+  Result<SandboxPtr> CreateChild(const Sandbox& group, int64_t index);
+  // These two succeed if the child is gone.
+  Result<> GiveNetwork(const Sandbox& group, const Sandbox& child);
+  Result<> Delete(const Sandbox& child);
+
+  // The rest ask the API server itself.
+  Result<SecretData> ReadSecret(const std::string& ns, const std::string& name) const;
+  Result<std::set<std::string>> ListSandboxUids(const std::string& ns) const;
+  // Whether it is gone or being deleted. It asks only if the cache thinks so.
+  Result<bool> NamespaceHasEnded(const std::string& ns) const;
+
+ private:
+  const kube::Client client_;
+  kube::Cache<Sandbox> sandboxes_;
+  kube::Cache<> namespaces_;
+};
+
+inline constexpr const char* kDockerConfigKey = ".dockerconfigjson";
+
+// One configuration with the credentials of all the pull secrets; the first for a registry wins.
+Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Secrets& secrets);
+
+}  // namespace ramet::op

@@ -1,0 +1,338 @@
+#include "operator/node.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "operator/log.h"
+#include "proto/husk.grpc.pb.h"
+
+namespace ramet::op {
+namespace {
+
+using namespace std::chrono_literals;
+using Stub = husk::Husk::Stub;
+
+constexpr auto kShortCall = 30s;
+constexpr auto kLongCall = 5min;
+// Past this many calls in the background, clean-up waits for its next turn.
+constexpr size_t kMaxCleanups = 128;
+
+std::shared_ptr<Stub> Dial(const std::string& address, const TlsFiles& tls) {
+  grpc::ChannelArguments arguments;
+  arguments.SetSslTargetNameOverride("ramet-husk");
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A node that loses power closes no connection.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // The first update of a Watch lists the whole node.
+  arguments.SetMaxReceiveMessageSize(64 << 20);
+  return husk::Husk::NewStub(grpc::CreateCustomChannel(
+      address, grpc::SslCredentials({tls.ca, tls.key, tls.certificate}), arguments));
+}
+
+Error ErrorOf(const grpc::Status& status, std::string_view node) {
+  Error error = Fail("node ", node, ": ", Printable(status.error_message()));
+  if (status.error_code() == grpc::INVALID_ARGUMENT) error.code = EINVAL;
+  if (status.error_code() == grpc::NOT_FOUND) error.code = ENOENT;
+  return error;
+}
+
+// gRPC's blocking reader has no timeout, so this drives one operation at a time on its own queue.
+class StreamingCall final : public AgentCall {
+ public:
+  StreamingCall(std::shared_ptr<Stub> stub, std::string node, const husk::CallRequest& request)
+      : stub_(std::move(stub)),
+        node_(std::move(node)),
+        reader_(stub_->AsyncCall(&context_, request, &queue_, this)) {}
+
+  ~StreamingCall() override {
+    context_.TryCancel();
+    while (Next(After(1s))) {
+    }
+    queue_.Shutdown();
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_.Next(&tag, &ok)) {
+    }
+  }
+
+  Result<std::optional<agent::Response>> Next(Deadline deadline) override {
+    const auto until = std::chrono::system_clock::now() + (deadline - Clock::now());
+    while (doing_ != Doing::kEnded) {
+      if (doing_ == Doing::kNothing) {
+        reader_->Read(&response_, this);
+        doing_ = Doing::kRead;
+      }
+      void* tag = nullptr;
+      bool ok = false;
+      if (queue_.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::TIMEOUT) {
+        return std::optional<agent::Response>();
+      }
+      const Doing done = std::exchange(doing_, Doing::kNothing);
+      if (done == Doing::kFinish) {
+        doing_ = Doing::kEnded;
+      } else if (!ok) {
+        reader_->Finish(&status_, this);
+        doing_ = Doing::kFinish;
+      } else if (done == Doing::kRead) {
+        return std::optional(std::exchange(response_, {}));
+      }
+    }
+    return status_.ok() ? Fail("the guest's agent ended its answer early")
+                        : ErrorOf(status_, node_);
+  }
+
+ private:
+  enum class Doing { kStart, kNothing, kRead, kFinish, kEnded };
+
+  const std::shared_ptr<Stub> stub_;
+  const std::string node_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  const std::unique_ptr<grpc::ClientAsyncReader<agent::Response>> reader_;
+  Doing doing_ = Doing::kStart;
+  agent::Response response_;
+  grpc::Status status_;
+};
+
+}  // namespace
+
+// Shared with the threads that work in the background, which can outlive the Node.
+struct Node::State : std::enable_shared_from_this<State> {
+  std::string name;
+  Hooks hooks;
+  std::shared_ptr<Stub> stub;
+  std::stop_source stop;
+
+  // Guards all that follows.
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool connected = false;
+  Deadline lost_at = After(kNodeGrace);
+  std::unordered_map<std::string, Heard<husk::Vm>> vms;
+  std::unordered_map<std::string, husk::ForkPoint> fork_points;
+  std::vector<std::string> template_namespaces;
+  std::unordered_map<std::string, Heard<Result<husk::Failure>>> capture_failures;
+  std::unordered_set<std::string> busy;
+
+  template <typename Request, typename Reply>
+  Result<Reply> Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
+                    const Request& request, std::chrono::seconds patience) {
+    if (!stub) return Fail("node ", name, " has no husk");
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + patience);
+    Reply reply;
+    const grpc::Status status = (*stub.*method)(&context, request, &reply);
+    if (!status.ok()) return ErrorOf(status, name);
+    return reply;
+  }
+
+  // Gives the Watch time to deliver what a call has just done.
+  bool AwaitCopy(const std::function<bool()>& has_it) {
+    std::unique_lock lock(mutex);
+    changed.wait_for(lock, kShortCall, [&] { return has_it() || !connected; });
+    return has_it();
+  }
+
+  // `work` returns whether there is news.
+  void InBackground(const std::string& id, size_t limit, std::function<bool(State&)> work) {
+    const std::lock_guard lock(mutex);
+    if (busy.size() >= limit || !busy.insert(id).second) return;
+    std::thread([self = shared_from_this(), id, work = std::move(work)] {
+      const bool news = work(*self);
+      {
+        const std::lock_guard lock(self->mutex);
+        self->busy.erase(id);
+      }
+      if (news) self->hooks.on_change(id);
+    }).detach();
+  }
+
+  void Apply(const husk::NodeUpdate& update) {
+    std::vector<std::string> ids;
+    std::vector<std::string> namespaces(update.template_namespaces().begin(),
+                                        update.template_namespaces().end());
+    std::unique_lock lock(mutex);
+    if (update.complete()) {
+      vms.clear();
+      fork_points.clear();
+      connected = true;
+    }
+    for (const husk::Ref& ref : update.deleted_vms()) vms.erase(ids.emplace_back(ref.id()));
+    for (const husk::Vm& vm : update.vms()) vms[ids.emplace_back(vm.ref().id())] = {vm};
+    for (const husk::Ref& ref : update.forgotten_fork_points()) {
+      fork_points.erase(ids.emplace_back(ref.id()));
+    }
+    for (const husk::ForkPoint& point : update.fork_points()) {
+      fork_points[ids.emplace_back(point.ref().id())] = point;
+    }
+    const bool new_templates = std::exchange(template_namespaces, namespaces) != namespaces;
+    lock.unlock();
+
+    changed.notify_all();
+    for (const std::string& id : ids) hooks.on_change(id);
+    if (new_templates) hooks.on_templates();
+    if (!update.complete()) return;
+    LogInfo(Cat("node ", name, ": connected"));
+    hooks.on_connection();
+  }
+
+  grpc::Status WatchOnce() {
+    grpc::ClientContext context;
+    const std::stop_callback cancel(stop.get_token(), [&] { context.TryCancel(); });
+    const auto reader = stub->Watch(&context, {});
+    for (husk::NodeUpdate update; reader->Read(&update);) Apply(update);
+    return reader->Finish();
+  }
+
+  void Watch() {
+    for (bool reported = false; !stop.stop_requested(); std::this_thread::sleep_for(200ms)) {
+      const grpc::Status status = WatchOnce();
+      std::unique_lock lock(mutex);
+      const bool was_connected = std::exchange(connected, false);
+      if (was_connected) lost_at = After(kNodeGrace);
+      lock.unlock();
+      changed.notify_all();
+      if (was_connected || !std::exchange(reported, true))
+        LogWarning(ErrorOf(status, name).message);
+      if (was_connected) hooks.on_connection();
+    }
+  }
+};
+
+Node::Node(const std::string& name, const std::string& address, const TlsFiles& tls, Hooks hooks)
+    : state_(std::make_shared<State>()) {
+  state_->name = name;
+  state_->hooks = std::move(hooks);
+  if (address.empty()) return;
+  state_->stub = Dial(address, tls);
+  std::thread([state = state_] { state->Watch(); }).detach();
+}
+
+Node::~Node() { state_->stop.request_stop(); }
+
+const std::string& Node::name() const { return state_->name; }
+
+bool Node::connected() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->connected;
+}
+
+Deadline Node::lost_at() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->lost_at;
+}
+
+void Node::WaitUntilConnected(Deadline deadline) const {
+  std::unique_lock lock(state_->mutex);
+  state_->changed.wait_until(lock, deadline, [&] { return state_->connected; });
+}
+
+std::optional<Heard<husk::Vm>> Node::FindVm(const std::string& id) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto found = state_->vms.find(id);
+  return found == state_->vms.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<husk::ForkPoint> Node::FindForkPoint(const std::string& id) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto found = state_->fork_points.find(id);
+  return found == state_->fork_points.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Heard<Result<husk::Failure>>> Node::FindCaptureFailure(const std::string& id) const {
+  const std::lock_guard lock(state_->mutex);
+  const auto found = state_->capture_failures.find(id);
+  return found == state_->capture_failures.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Node::Busy(const std::string& id) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->busy.contains(id);
+}
+
+Node::Inventory Node::List() const {
+  const std::lock_guard lock(state_->mutex);
+  Inventory inventory{.template_namespaces = state_->template_namespaces};
+  for (const auto& [id, heard] : state_->vms) {
+    const husk::Vm& vm = heard.message;
+    inventory.vms.push_back(vm.ref());
+    if (vm.state() != husk::Vm::ENDED) inventory.memory_bytes += vm.shape().memory_bytes();
+  }
+  for (const auto& [id, point] : state_->fork_points) inventory.fork_points.push_back(point.ref());
+  return inventory;
+}
+
+Result<> Node::Start(const husk::StartRequest& request) {
+  TRY(state_->Ask(&Stub::Start, request, kShortCall));
+  if (state_->AwaitCopy([&] { return state_->vms.contains(request.ref().id()); })) return {};
+  return Fail("node ", name(), " doesn't list the VM that it has accepted");
+}
+
+Result<> Node::SetEgress(const husk::SetEgressRequest& request) {
+  TRY(state_->Ask(&Stub::SetEgress, request, kShortCall));
+  return {};
+}
+
+Result<> Node::DropTemplates(const std::string& ns) {
+  husk::DropTemplatesRequest request;
+  request.set_ns(ns);
+  TRY(state_->Ask(&Stub::DropTemplates, request, kShortCall));
+  return {};
+}
+
+std::unique_ptr<AgentCall> Node::Call(const husk::CallRequest& request) {
+  return std::make_unique<StreamingCall>(state_->stub, name(), request);
+}
+
+void Node::Capture(const husk::CaptureRequest& request) {
+  state_->InBackground(request.ref().id(), SIZE_MAX, [request](State& state) {
+    const std::string& id = request.ref().id();
+    const Result<husk::ForkPoint> reply = state.Ask(&Stub::Capture, request, kLongCall);
+    if (reply && !reply->has_failure()) {
+      state.AwaitCopy([&] { return state.fork_points.contains(id); });
+      return true;
+    }
+    const std::lock_guard lock(state.mutex);
+    std::erase_if(state.capture_failures,
+                  [](const auto& entry) { return entry.second.at + 1min < Clock::now(); });
+    using Cause = Result<husk::Failure>;
+    state.capture_failures.insert_or_assign(
+        id, Heard<Cause>{reply ? Cause(reply->failure()) : Cause(reply.error())});
+    return true;
+  });
+}
+
+void Node::Delete(const husk::Ref& ref) {
+  state_->InBackground(ref.id(), kMaxCleanups, [ref](State& state) {
+    const auto done = state.Ask(&Stub::Delete, ref, kLongCall);
+    if (!done) LogWarning(Cat("delete VM ", ref.id(), ": ", done.error().message));
+    return done && state.AwaitCopy([&] { return !state.vms.contains(ref.id()); });
+  });
+}
+
+void Node::Release(const husk::Ref& ref, bool forget) {
+  husk::ReleaseRequest request;
+  *request.mutable_ref() = ref;
+  request.set_forget(forget);
+  state_->InBackground(ref.id(), kMaxCleanups, [request](State& state) {
+    const std::string& id = request.ref().id();
+    const auto done = state.Ask(&Stub::Release, request, kLongCall);
+    if (!done) LogWarning(Cat("release fork point ", id, ": ", done.error().message));
+    return done && state.AwaitCopy([&] {
+      const auto found = state.fork_points.find(id);
+      return found == state.fork_points.end() || (!request.forget() && found->second.has_failure());
+    });
+  });
+}
+
+}  // namespace ramet::op

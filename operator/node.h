@@ -1,0 +1,90 @@
+// The connection to one husk, and a copy of what it holds that its Watch keeps up to date.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/base/result.h"
+#include "lib/base/time.h"
+#include "operator/agent_call.h"
+#include "proto/husk.pb.h"
+
+namespace ramet::op {
+
+// In PEM.
+struct TlsFiles {
+  std::string ca;
+  std::string certificate;
+  std::string key;
+};
+
+// How long a husk can be out of reach, as when it restarts, before its node counts as lost.
+inline constexpr std::chrono::seconds kNodeGrace{40};
+
+// A message, and when it arrived.
+template <typename Message>
+struct Heard {
+  Message message;
+  Clock::time_point at = Clock::now();
+};
+
+// Errors have the code EINVAL if the husk refused the request itself. Thread-safe.
+class Node {
+ public:
+  // Called with no lock held, on threads of the node's.
+  struct Hooks {
+    // There is news of the VM or fork point with this id.
+    std::function<void(const std::string& id)> on_change;
+    // The husk has come into reach or gone out of it.
+    std::function<void()> on_connection;
+    std::function<void()> on_templates;
+  };
+
+  struct Inventory {
+    std::vector<husk::Ref> vms;
+    std::vector<husk::Ref> fork_points;
+    std::vector<std::string> template_namespaces;
+    // The sum of the sizes of the VMs that haven't ended.
+    uint64_t memory_bytes = 0;
+  };
+
+  // Connects in the background, for as long as it lives. With no address it is never in reach.
+  Node(const std::string& name, const std::string& address, const TlsFiles& tls, Hooks hooks);
+  ~Node();
+
+  const std::string& name() const;
+  // While it isn't, the copy is what was last heard.
+  bool connected() const;
+  // When a node that isn't connected counts as lost.
+  Deadline lost_at() const;
+  void WaitUntilConnected(Deadline deadline) const;
+
+  std::optional<Heard<husk::Vm>> FindVm(const std::string& id) const;
+  std::optional<husk::ForkPoint> FindForkPoint(const std::string& id) const;
+  Inventory List() const;
+
+  // Returns once FindVm finds it, so that from then on its absence means that it is lost.
+  Result<> Start(const husk::StartRequest& request);
+  Result<> SetEgress(const husk::SetEgressRequest& request);
+  Result<> DropTemplates(const std::string& ns);
+  std::unique_ptr<AgentCall> Call(const husk::CallRequest& request);
+
+  // These can take long, so they return at once and end in `on_change`. One of them runs at a time
+  // for an id, and a call meanwhile does nothing. A failure of the last two is only logged, so
+  // repeat them until the copy shows their effect.
+  void Capture(const husk::CaptureRequest& request);
+  void Delete(const husk::Ref& ref);
+  void Release(const husk::Ref& ref, bool forget);
+  bool Busy(const std::string& id) const;
+  // Why the latest Capture for this id gave no fork point. It is kept for a minute or more.
+  std::optional<Heard<Result<husk::Failure>>> FindCaptureFailure(const std::string& id) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace ramet::op

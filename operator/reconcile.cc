@@ -1,0 +1,176 @@
+// The frame of every pass: deletion, expiry, clean-up, and the one place that stores an outcome.
+
+#include "operator/crash.h"
+#include "operator/pass.h"
+
+namespace ramet::op {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long progress goes unreported, so that a quick fork spends no writes on it.
+constexpr auto kQuietPeriod = 1s;
+
+// A VM or fork point can exist before a status names its node.
+NodePtr NodeOf(const Pass& pass) {
+  const std::string& name = pass.status.node_name;
+  return name.empty() ? pass.world.nodes.Holding(pass.sandbox.uid) : pass.world.nodes.Get(name);
+}
+
+// Returns whether the node holds nothing more of the Sandbox's. `forget` includes the record that
+// its fork point was taken.
+bool Vacate(Pass& pass, Node& node, bool forget) {
+  const std::string& id = pass.sandbox.uid;
+  const auto fork_point = node.FindForkPoint(id);
+  if (node.FindVm(id)) {
+    node.Delete(RefOf(pass.sandbox));
+  } else if (fork_point && (forget || !fork_point->has_failure())) {
+    node.Release(RefOf(pass.sandbox), forget);
+  } else if (!node.Busy(id)) {
+    return true;
+  }
+  pass.ComeBackIn(1s);
+  return false;
+}
+
+Result<> Finalize(Pass& pass) {
+  const Sandbox& sandbox = pass.sandbox;
+  // The garbage collector is detaching the children, for `kubectl delete --cascade=orphan`.
+  if (sandbox.is_group() && sandbox.HasFinalizer("orphan")) return {};
+  bool done = true;
+  if (sandbox.is_group()) {
+    const std::vector<SandboxPtr> children = CountChildren(pass);
+    TRY(DeleteChildren(pass.world, children));
+    done = children.empty();
+  }
+  if (const NodePtr node = NodeOf(pass); node && node->connected()) {
+    done &= Vacate(pass, *node, true);
+  } else if (node && Clock::now() < node->lost_at()) {
+    pass.ComeBackIn(node->lost_at() - Clock::now());
+    done = false;
+  }
+  // Whatever is left on a lost node is swept if the node comes back.
+  if (!done || !sandbox.HasFinalizer(kFinalizer)) return {};
+  TRY(pass.world.cluster.SetFinalizer(sandbox, false));
+  return {};
+}
+
+// It goes by the stored status, so nothing is destroyed before the reason is on record.
+void FreeWhatIsDoneWith(Pass& pass) {
+  const Sandbox& sandbox = pass.sandbox;
+  const NodePtr node = NodeOf(pass);
+  if (!node || !node->connected()) return;
+  if (sandbox.finished()) {
+    Vacate(pass, *node, false);
+    return;
+  }
+  const auto& recorded = sandbox.status.fork_point;
+  if (!recorded) return;
+  if (sandbox.is_group() ? !recorded->released : sandbox.status.phase != Phase::kRunning) return;
+  if (const auto held = node->FindForkPoint(sandbox.uid); held && !held->has_failure()) {
+    node->Release(RefOf(sandbox), false);
+    pass.ComeBackIn(kRecheck);
+  }
+}
+
+Step<> CheckTtl(Pass& pass) {
+  const Sandbox& sandbox = pass.sandbox;
+  if (pass.Reached(EndOf(pass.status.ready_time, sandbox.spec.ttl))) {
+    return Outcome(Outcome::kExpired, "Expired",
+                   Cat("Its ttl of ", sandbox.spec.ttl, " has passed, and it has ended."));
+  }
+  if (!sandbox.claims_to_be_child()) return {};
+  const SandboxPtr group = pass.world.cluster.Get(sandbox.ns, sandbox.owner_name);
+  if (group && group->uid == sandbox.owner_uid && group->is_group() &&
+      group->status.phase == Phase::kTerminated) {
+    return Outcome(Outcome::kExpired, "Expired",
+                   Cat("The ttl of group ", group->name, " has passed, and it has ended."));
+  }
+  return {};
+}
+
+Outcome RunSteps(Pass& pass) {
+  FreeWhatIsDoneWith(pass);
+  if (pass.sandbox.finished()) {
+    if (pass.sandbox.is_group()) CountChildren(pass);
+    return Outcome::kUnchanged;
+  }
+  TRY(CheckTtl(pass));
+  return pass.sandbox.is_group() ? ReconcileGroup(pass) : ReconcileVm(pass);
+}
+
+// A group speaks for its children while all goes well.
+void RecordEvents(const Pass& pass, const Outcome& outcome) {
+  const Sandbox& sandbox = pass.sandbox;
+  const auto record = [&](bool warning, const std::string& reason, const std::string& note) {
+    if (!warning && sandbox.claims_to_be_child()) return;
+    pass.world.events.Record({sandbox.ns, sandbox.name, sandbox.uid, warning, reason, note});
+  };
+  if (const auto& fork_point = pass.status.fork_point; fork_point && !sandbox.status.fork_point) {
+    const std::string source = sandbox.spec.source.from_sandbox.value_or(Named{}).name;
+    record(false, "Forked", Cat("Captured ", source, " in a pause of ", fork_point->pause, "."));
+    if (fork_point->holds_secrets) {
+      record(false, "SecretsInherited",
+             Cat("Copied the secrets of ", source, ", as secretInheritance: inherit allows."));
+    }
+  }
+  if (outcome.kind == Outcome::kProgress || outcome.kind == Outcome::kQuietProgress ||
+      ReadyReason(pass.status) == ReadyReason(sandbox.status)) {
+    return;
+  }
+  record(!IsTrue(pass.status, "Ready"), outcome.reason, outcome.message);
+}
+
+Result<> Store(Pass& pass, const Outcome& outcome) {
+  const Sandbox& sandbox = pass.sandbox;
+  Summarize(outcome, sandbox.generation, pass.now, pass.status);
+  // The finalizer only makes a deletion wait for the node, as the sweep finds whatever has no
+  // object. So it is added now, while the node is at work, and not before.
+  SandboxPtr finalized;
+  if (!sandbox.HasFinalizer(kFinalizer) && pass.status.phase < Phase::kTerminated) {
+    finalized = TRY(pass.world.cluster.SetFinalizer(sandbox, true));
+  }
+  if (pass.status == sandbox.status) return {};
+  if (const Deadline due = sandbox.received + kQuietPeriod;
+      outcome.kind == Outcome::kQuietProgress && Clock::now() < due) {
+    pass.ComeBackIn(due - Clock::now());
+    return {};
+  }
+
+  const bool forks = pass.status.fork_snapshot_taken && !sandbox.claims_to_be_child();
+  if (forks && pass.status.ready_time != sandbox.status.ready_time) CrashPoint("before-ready");
+  TRY(pass.world.cluster.WriteStatus(finalized ? *finalized : sandbox, pass.status));
+  if (forks && !sandbox.status.fork_snapshot_taken) CrashPoint("after-status");
+  RecordEvents(pass, outcome);
+  // Some steps can only be taken once their reason is stored.
+  if (outcome.kind != Outcome::kRetry) pass.ComeBackIn(0s);
+  return {};
+}
+
+}  // namespace
+
+Step<NodePtr> Reach(Pass& pass, const std::string& node_name) {
+  NodePtr node = pass.world.nodes.Get(node_name);
+  if (node->connected()) return node;
+  if (const auto grace = node->lost_at() - Clock::now(); grace > 0s) {
+    pass.ComeBackIn(grace);
+    return Outcome(Outcome::kUnchanged);
+  }
+  return Outcome(Outcome::kDegraded, "NodeLost",
+                 Cat("Node ", node_name, " doesn't answer. Check the node and its husk; this ",
+                     "recovers if they come back with their memory."));
+}
+
+Result<std::optional<Clock::duration>> Reconcile(const World& world, const Sandbox& sandbox) {
+  Pass pass{world, sandbox};
+  if (sandbox.deleting) {
+    TRY(Finalize(pass));
+    return pass.again;
+  }
+  const Outcome outcome = RunSteps(pass);
+  TRY(Store(pass, outcome));
+  if (outcome.kind == Outcome::kRetry) return Error{outcome.message};
+  return pass.again;
+}
+
+}  // namespace ramet::op

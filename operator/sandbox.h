@@ -1,0 +1,238 @@
+// The Sandbox kind as plain values. crds/sandboxes.yaml describes and validates every field.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/base/time.h"
+#include "lib/kube/client.h"
+#include "lib/kube/object.h"
+
+namespace ramet::op {
+
+inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
+inline constexpr const char* kFinalizer = "ramet.dev/node";
+inline constexpr const char* kGroupLabel = "ramet.dev/group";
+inline constexpr const char* kForkedFromLabel = "ramet.dev/forked-from";
+inline constexpr const char* kIndexLabel = "ramet.dev/index";
+inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
+
+using Argv = std::vector<std::string>;
+
+struct Named {
+  std::string name;
+  bool operator==(const Named&) const = default;
+};
+
+struct SecretKey {
+  std::string name;
+  std::string key;
+  bool operator==(const SecretKey&) const = default;
+};
+
+struct Source {
+  std::string image;
+  std::optional<Named> from_sandbox;
+  bool operator==(const Source&) const = default;
+};
+
+struct Resources {
+  std::string cpu = "1";
+  std::string memory = "512Mi";
+  std::string disk = "4Gi";
+  bool operator==(const Resources&) const = default;
+};
+
+struct Variable {
+  struct From {
+    SecretKey secret;
+    bool operator==(const From&) const = default;
+  };
+  std::string name;
+  std::string value;
+  std::optional<From> from;
+  bool operator==(const Variable&) const = default;
+};
+
+struct SecretFile {
+  std::string path;
+  SecretKey secret;
+  bool operator==(const SecretFile&) const = default;
+};
+
+struct Volume {
+  std::string name;
+  std::string mount_path;
+  std::string size;
+  std::string fork_policy;
+  bool operator==(const Volume&) const = default;
+};
+
+struct Network {
+  struct Rule {
+    std::string host;
+    std::string cidr;
+    std::vector<int64_t> ports;
+    bool operator==(const Rule&) const = default;
+  };
+  std::vector<Rule> egress;
+  bool operator==(const Network&) const = default;
+};
+
+struct Readiness {
+  struct Exec {
+    Argv command;
+    bool operator==(const Exec&) const = default;
+  };
+  struct Endpoint {
+    int64_t port = 0;
+    std::string path;
+    bool operator==(const Endpoint&) const = default;
+  };
+  std::optional<Exec> exec;
+  std::optional<Endpoint> tcp_socket;
+  std::optional<Endpoint> http_get;
+  int64_t timeout_seconds = 60;
+  bool operator==(const Readiness&) const = default;
+};
+
+struct Spec {
+  Source source;
+  std::optional<Resources> resources;
+  Argv command;
+  std::vector<Named> image_pull_secrets;
+  std::vector<Variable> env;
+  std::vector<SecretFile> secret_files;
+  std::vector<Volume> volumes;
+  std::optional<Network> network;
+  std::optional<Readiness> readiness;
+  std::string ttl;
+  std::optional<int64_t> replicas;
+  std::string fork_point_retention;
+  std::string secret_inheritance;
+  std::string identity;
+  std::vector<Argv> hooks;
+  bool signal_on_fork = false;
+  bool operator==(const Spec&) const = default;
+};
+
+enum class Phase { kPending, kStarting, kRunning, kTerminated, kFailed };
+
+struct Condition {
+  std::string type;
+  std::string status;
+  std::string reason;
+  std::string message;
+  std::string last_transition_time;
+  int64_t observed_generation = 0;
+  bool operator==(const Condition&) const = default;
+};
+
+struct Waiting {
+  std::string reason;
+  std::string until;
+  bool operator==(const Waiting&) const = default;
+};
+
+struct ForkPoint {
+  std::string id;
+  std::string time;
+  std::string pause;
+  bool copied_in_pause = false;
+  bool holds_secrets = false;
+  bool released = false;
+  bool operator==(const ForkPoint&) const = default;
+};
+
+struct Identity {
+  struct Failure {
+    std::string step;
+    std::string message;
+    bool operator==(const Failure&) const = default;
+  };
+  std::vector<std::string> applied;
+  std::vector<Failure> failed;
+  bool operator==(const Identity&) const = default;
+};
+
+struct Timings {
+  std::string capture;
+  std::string make_template;
+  std::string restore;
+  std::string identity;
+  std::string hooks;
+  std::string readiness;
+  std::string total;
+  bool operator==(const Timings&) const = default;
+};
+
+// The children that a group adds together: all of them start, or all are removed.
+struct ScaleUp {
+  struct Failure {
+    std::string reason;
+    std::string message;
+    bool operator==(const Failure&) const = default;
+  };
+  int64_t first_index = 0;
+  int64_t previous_replicas = 0;
+  std::vector<std::string> uids;
+  std::optional<Failure> failure;
+  bool operator==(const ScaleUp&) const = default;
+};
+
+// Only the operator can write it, so it is all that the operator trusts of an object's past.
+struct Status {
+  int64_t observed_generation = -1;
+  // A VM has been given to a husk if and only if this is past kPending.
+  Phase phase = Phase::kPending;
+  std::vector<Condition> conditions;
+  std::optional<Waiting> waiting;
+  std::string node_name;
+  std::string address;
+  std::string image_digest;
+  std::string ready_time;
+  std::string token_secret_name;
+  bool holds_secrets = false;
+  std::optional<int64_t> exit_code;
+  bool fork_snapshot_taken = false;
+  std::optional<ForkPoint> fork_point;
+  std::optional<Identity> identity;
+  std::optional<Timings> timings;
+  std::optional<int64_t> replicas;
+  std::optional<int64_t> ready_replicas;
+  std::string selector;
+  std::optional<int64_t> observed_replicas;
+  std::optional<int64_t> next_index;
+  std::optional<ScaleUp> scale_up;
+  bool operator==(const Status&) const = default;
+};
+
+struct Sandbox : kube::Object {
+  explicit Sandbox(const kube::Json& json);
+
+  bool is_group() const { return spec.replicas.has_value(); }
+  // Anyone can write the label. It only stops a Sandbox from capturing; see Admits.
+  bool claims_to_be_child() const { return !is_group() && index.has_value(); }
+  bool finished() const { return status.phase >= Phase::kTerminated; }
+
+  Spec spec;
+  Status status;
+  // From kIndexLabel.
+  std::optional<int64_t> index;
+  // From kGroupNetworkAnnotation: what its group last gave it, which a user may have changed since.
+  std::optional<Network> group_network;
+  // When this version of the object reached the operator.
+  Clock::time_point received = Clock::now();
+};
+
+using SandboxPtr = std::shared_ptr<const Sandbox>;
+
+kube::Json Encode(const Spec& spec);
+kube::Json Encode(const Status& status);
+kube::Json Encode(const Network& network);
+// An entry of ownerReferences that makes `owner` the controller.
+kube::Json OwnerReference(const Sandbox& owner);
+
+}  // namespace ramet::op

@@ -1,0 +1,66 @@
+#include "operator/tokens.h"
+
+#include <openssl/crypto.h>
+
+#include <nlohmann/json.hpp>
+
+#include "lib/base/random.h"
+#include "lib/http/base64.h"
+#include "operator/log.h"
+
+namespace ramet::op {
+namespace {
+
+using kube::Json;
+
+constexpr const char* kComponentLabel = "ramet.dev/component";
+constexpr size_t kTokenBytes = 32;
+
+// With part of the UID, since the Secret of an earlier Sandbox of this name may still exist.
+std::string SecretName(const Sandbox& sandbox) {
+  return Cat(sandbox.name, "-token-", sandbox.uid.substr(0, 8));
+}
+
+}  // namespace
+
+Tokens::Secret::Secret(const Json& json) : Object(json) {
+  if (auto data = http::DecodeBase64(kube::StringAt(json, {"data", "token"}))) token = *data;
+}
+
+Tokens::Tokens(const kube::Client& client,
+               const std::function<void(const std::string& uid)>& on_deleted)
+    : client_(client),
+      secrets_(client, {.resource = kube::kSecrets, .labels = Cat(kComponentLabel, "=token")},
+               {.on_change =
+                    [on_deleted](const auto& before, const auto& after) {
+                      if (!after) on_deleted(before->owner_uid);
+                    },
+                .on_error = [](const Error& error) { LogWarning(error.message); }}) {}
+
+Result<> Tokens::Start(Deadline deadline) {
+  secrets_.Start();
+  return secrets_.WaitForSync(deadline);
+}
+
+Result<std::string> Tokens::Ensure(const Sandbox& sandbox) {
+  const std::string name = SecretName(sandbox);
+  if (secrets_.Get(kube::KeyOf(sandbox.ns, name))) return name;
+  const Json secret{{"apiVersion", "v1"},
+                    {"kind", "Secret"},
+                    {"metadata",
+                     {{"name", name},
+                      {"labels", {{kComponentLabel, "token"}}},
+                      {"ownerReferences", Json::array({OwnerReference(sandbox)})}}},
+                    {"immutable", true},
+                    {"stringData", {{"token", Hex(TRY(RandomBytes(kTokenBytes)))}}}};
+  secrets_.Remember(TRY(client_.Create(kube::kSecrets, sandbox.ns, secret)));
+  return name;
+}
+
+bool Tokens::Opens(const Sandbox& sandbox, std::string_view token) const {
+  const auto secret = secrets_.Get(kube::KeyOf(sandbox.ns, SecretName(sandbox)));
+  return secret && token.size() == 2 * kTokenBytes && secret->token.size() == token.size() &&
+         CRYPTO_memcmp(secret->token.data(), token.data(), token.size()) == 0;
+}
+
+}  // namespace ramet::op

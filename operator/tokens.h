@@ -1,0 +1,35 @@
+// Each sandbox's token for the gateway, kept in a Secret that the Sandbox owns.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "lib/kube/cache.h"
+#include "operator/sandbox.h"
+
+namespace ramet::op {
+
+// Thread-safe.
+class Tokens {
+ public:
+  // `on_deleted` gets the UID of a Sandbox whose Secret has gone.
+  Tokens(const kube::Client& client, const std::function<void(const std::string& uid)>& on_deleted);
+  Result<> Start(Deadline deadline);
+
+  // Makes the Secret if there is none, and returns its name.
+  Result<std::string> Ensure(const Sandbox& sandbox);
+  // Takes the same time however much of the token is right, and sends no request.
+  bool Opens(const Sandbox& sandbox, std::string_view token) const;
+
+ private:
+  struct Secret : kube::Object {
+    explicit Secret(const kube::Json& json);
+    std::string token;
+  };
+
+  const kube::Client client_;
+  kube::Cache<Secret> secrets_;
+};
+
+}  // namespace ramet::op
