@@ -23,3 +23,6 @@ endfunction()
 
 ramet_proto(agent)
 ramet_proto(husk GRPC IMPORTS agent_proto PkgConfig::GRPC)
+ramet_proto(snapshot)
+ramet_proto(vmm IMPORTS snapshot_proto)
+ramet_proto(journal IMPORTS husk_proto)

@@ -1,0 +1,16 @@
+find_program(IASL iasl REQUIRED)
+set(dsdt ${PROJECT_BINARY_DIR}/generated/dsdt)
+# iasl's own preprocessor has no macros with arguments.
+add_custom_command(OUTPUT ${dsdt}.hex DEPENDS boot/dsdt.asl
+                   COMMAND ${CMAKE_CXX_COMPILER} -E -P -x c++ -o ${dsdt}.asl
+                           ${CMAKE_CURRENT_SOURCE_DIR}/boot/dsdt.asl
+                   COMMAND ${IASL} -vs -vi -we -tc -p ${dsdt} ${dsdt}.asl)
+
+ramet_library(vmm SUBFOLDERS boot devices kvm memory DEPS store vmm_proto agent_proto)
+target_sources(vmm PRIVATE ${dsdt}.hex)
+
+# Static, so that it starts quickly and each VM has few private pages.
+add_executable(ramet-vmm main.cc)
+target_link_libraries(ramet-vmm PRIVATE vmm libprotobuf-lite.a -static)
+
+ramet_unit_test(vmm DEPS vmm protobuf-lite)

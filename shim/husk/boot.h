@@ -1,0 +1,11 @@
+#pragma once
+
+#include "shim/husk/snapshot.h"
+
+namespace ramet::husk {
+
+// Boots `image` in a dormant VMM, and captures it before any command has started.
+Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
+                              const store::Image& image, const Shape& shape);
+
+}  // namespace ramet::husk

@@ -1,0 +1,58 @@
+#include "shim/husk/checks.h"
+
+#include "shim/store/extent_map.h"
+#include "shim/vmm/layout.h"
+
+namespace ramet::husk {
+namespace {
+
+using store::kMiB;
+
+constexpr uint64_t kMaxDiskBytes = uint64_t{1} << 40;
+constexpr int kMaxVolumes = 4;
+
+Result<> CheckName(std::string_view what, const std::string& name) {
+  if (name.empty() || name.size() > 63 ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
+    return Fail(what, " \"", Printable(name, 80), "\" is not 1 to 63 of a-z, 0-9 and -");
+  }
+  return {};
+}
+
+Result<> CheckRange(std::string_view what, uint64_t value, uint64_t low, uint64_t high) {
+  if (value < low || value > high) return Fail(what, " is ", value, ", not ", low, " to ", high);
+  return {};
+}
+
+Result<> CheckShape(const Shape& shape) {
+  TRY(CheckRange("the number of CPUs", shape.cpus(), 1, vmm::kMaxCpus));
+  TRY(CheckRange("the memory's size", shape.memory_bytes(), 128 * kMiB, vmm::kMaxMemoryBytes));
+  TRY(CheckRange("the disk's size", shape.disk_bytes(), kMiB, kMaxDiskBytes));
+  TRY(CheckRange("the number of volumes", shape.volumes_size(), 0, kMaxVolumes));
+  for (const Shape::Volume& volume : shape.volumes()) {
+    TRY(CheckRange("a volume's size", volume.size_bytes(), kMiB, kMaxDiskBytes));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> Check(const Ref& ref) {
+  TRY(CheckName("the namespace", ref.ns()));
+  return CheckName("the id", ref.id());
+}
+
+Result<> Check(const StartRequest& request) {
+  TRY(Check(request.ref()));
+  if (request.has_image()) return CheckShape(request.image().shape());
+  return CheckName("the fork point", request.fork_point());
+}
+
+Result<> Check(const CallRequest& request) {
+  if (request.request().kind_case() < agent::Request::kStart) {
+    return Fail("only requests about processes can be passed to a guest");
+  }
+  return Check(request.ref());
+}
+
+}  // namespace ramet::husk

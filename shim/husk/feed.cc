@@ -1,0 +1,86 @@
+#include "shim/husk/feed.h"
+
+#include "shim/husk/journal.h"
+
+namespace ramet::husk {
+namespace {
+
+template <typename Item>
+void Collect(const std::map<std::string, Ref>& changed, const std::map<std::string, Item>& items,
+             google::protobuf::RepeatedPtrField<Item>& present,
+             google::protobuf::RepeatedPtrField<Ref>& gone) {
+  for (const auto& [key, ref] : changed) {
+    if (const auto it = items.find(key); it != items.end()) {
+      *present.Add() = it->second;
+    } else {
+      *gone.Add() = ref;
+    }
+  }
+}
+
+}  // namespace
+
+Feed::Watcher::Watcher(Feed& feed) : feed_(feed) {
+  const std::scoped_lock lock(feed_.mutex_);
+  feed_.watchers_.push_back(this);
+  for (const auto& [key, vm] : feed_.vms_) vms_[key] = vm.ref();
+  for (const auto& [key, fork_point] : feed_.fork_points_) fork_points_[key] = fork_point.ref();
+}
+
+Feed::Watcher::~Watcher() {
+  const std::scoped_lock lock(feed_.mutex_);
+  feed_.watchers_.remove(this);
+}
+
+std::optional<NodeUpdate> Feed::Watcher::Next(Deadline deadline) {
+  std::unique_lock lock(feed_.mutex_);
+  if (!feed_.changed_.wait_until(lock, deadline, [&] { return pending_; })) return std::nullopt;
+  pending_ = false;
+  NodeUpdate update;
+  update.set_complete(std::exchange(first_, false));
+  Collect(std::exchange(vms_, {}), feed_.vms_, *update.mutable_vms(),
+          *update.mutable_deleted_vms());
+  Collect(std::exchange(fork_points_, {}), feed_.fork_points_, *update.mutable_fork_points(),
+          *update.mutable_forgotten_fork_points());
+  for (const std::string& ns : feed_.template_namespaces_) update.add_template_namespaces(ns);
+  return update;
+}
+
+void Feed::Announce(Changes changes, const Ref& ref) {
+  for (Watcher* watcher : watchers_) {
+    (watcher->*changes)[KeyOf(ref)] = ref;
+    watcher->pending_ = true;
+  }
+  changed_.notify_all();
+}
+
+void Feed::Put(const Vm& vm) {
+  const std::scoped_lock lock(mutex_);
+  vms_[KeyOf(vm.ref())] = vm;
+  Announce(&Watcher::vms_, vm.ref());
+}
+
+void Feed::Put(const ForkPoint& fork_point) {
+  const std::scoped_lock lock(mutex_);
+  fork_points_[KeyOf(fork_point.ref())] = fork_point;
+  Announce(&Watcher::fork_points_, fork_point.ref());
+}
+
+void Feed::RemoveVm(const Ref& ref) {
+  const std::scoped_lock lock(mutex_);
+  if (vms_.erase(KeyOf(ref)) > 0) Announce(&Watcher::vms_, ref);
+}
+
+void Feed::RemoveForkPoint(const Ref& ref) {
+  const std::scoped_lock lock(mutex_);
+  if (fork_points_.erase(KeyOf(ref)) > 0) Announce(&Watcher::fork_points_, ref);
+}
+
+void Feed::SetTemplateNamespaces(std::set<std::string> namespaces) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(template_namespaces_, std::move(namespaces)) == template_namespaces_) return;
+  for (Watcher* watcher : watchers_) watcher->pending_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace ramet::husk

@@ -1,0 +1,56 @@
+// The node's state, as its watchers see it.
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "lib/base/time.h"
+#include "proto/husk.pb.h"
+
+namespace ramet::husk {
+
+// A slow watcher gets only the latest state of each thing. Thread-safe.
+class Feed {
+ public:
+  class Watcher {
+   public:
+    explicit Watcher(Feed& feed);
+    Watcher(const Watcher&) = delete;
+    ~Watcher();
+
+    // Everything at first, then what has changed; nothing if the deadline comes first.
+    std::optional<NodeUpdate> Next(Deadline deadline);
+
+   private:
+    friend Feed;
+
+    Feed& feed_;
+    bool first_ = true;
+    bool pending_ = true;
+    std::map<std::string, Ref> vms_;
+    std::map<std::string, Ref> fork_points_;
+  };
+
+  void Put(const Vm& vm);
+  void Put(const ForkPoint& fork_point);
+  void RemoveVm(const Ref& ref);
+  void RemoveForkPoint(const Ref& ref);
+  void SetTemplateNamespaces(std::set<std::string> namespaces);
+
+ private:
+  using Changes = std::map<std::string, Ref> Watcher::*;
+  void Announce(Changes changes, const Ref& ref);
+
+  std::mutex mutex_;  // Guards the rest, and the watchers' state.
+  std::map<std::string, Vm> vms_;
+  std::map<std::string, ForkPoint> fork_points_;
+  std::set<std::string> template_namespaces_;
+  std::list<Watcher*> watchers_;
+  std::condition_variable changed_;
+};
+
+}  // namespace ramet::husk

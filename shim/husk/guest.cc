@@ -1,0 +1,247 @@
+#include "shim/husk/guest.h"
+
+#include "lib/base/frame.h"
+#include "lib/base/random.h"
+#include "shim/husk/failure.h"
+#include "shim/husk/log.h"
+#include "shim/husk/wake.h"
+
+namespace ramet::husk {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A guest that is slower than this to answer no longer keeps others from starting.
+constexpr auto kLongestTurn = 2s;
+// After its connections close, a dying VMM takes a moment to be seen dead.
+constexpr auto kExitGrace = 500ms;
+
+std::string FormatAddress(uint32_t address) {
+  return Cat(address >> 24, ".", address >> 16 & 255, ".", address >> 8 & 255, ".", address & 255);
+}
+
+Result<> SendResume(const Restored& restored, const Origin& origin, const Network& network,
+                    const agent::Setup& setup) {
+  agent::Request request;
+  agent::Resume& resume = *request.mutable_resume();
+  resume.set_entropy(TRY(RandomBytes(32)));
+  resume.set_restored_at_unix_ns(restored.at_unix_ns);
+  resume.set_generation(origin.snapshot->generation);
+  *resume.mutable_interface() = network.interface();
+  *resume.mutable_setup() = setup;
+  resume.mutable_command()->mutable_args()->Add(origin.command.begin(), origin.command.end());
+  return Because(
+      Failure::IDENTITY_RESET_FAILED,
+      SendFrame(restored.agent.get(), request.SerializeAsString(), After(kIdentityTimeout))
+          .In("the guest did not take its new identity"));
+}
+
+Result<Fd> WatchCommand(const VmmProcess& vmm) {
+  Fd agent = TRY(vmm.ConnectToAgent());
+  agent::Request request;
+  request.mutable_watch();
+  TRY(SendFrame(agent.get(), request.SerializeAsString(), After(kIdentityTimeout)));
+  return agent;
+}
+
+}  // namespace
+
+void Guest::Start(std::function<Result<Origin>()> find_origin, agent::Setup setup) {
+  Update([](Vm&) {});
+  std::thread([self = shared_from_this(), find_origin = std::move(find_origin),
+               setup = std::move(setup)]() mutable {
+    // The snapshot and the secrets are let go of as soon as the guest has them.
+    const Result<Fd> agent = self->Wake(std::exchange(find_origin, {}), std::exchange(setup, {}));
+    self->Follow(agent);
+  }).detach();
+}
+
+void Guest::Adopt(Networks& networks) {
+  if (record_.vm().state() == Vm::ENDED) return Update([](Vm&) {});
+  const auto find = [&]() -> Result<Fd> {
+    if (record_.vm().state() != Vm::RUNNING) return Fail("its node's husk restarted as it started");
+    Berth berth;
+    berth.vmm =
+        TRY(Because(Failure::GUEST_EXITED, VmmProcess::Adopt(commons_.options, record_.vmm())));
+    berth.network = TRY(networks.Adopt(record_.network_slot(), egress()));
+    berth_ = std::make_shared<Berth>(std::move(berth));
+    Result<Fd> agent = WatchCommand(*berth_->vmm);
+    return agent ? *std::move(agent) : Fd();
+  };
+  Result<Fd> agent = find();
+  if (!agent) return Follow(agent);
+  Update([](Vm&) {});
+  std::thread([self = shared_from_this(), agent = std::move(agent)] {
+    self->Follow(agent);
+  }).detach();
+}
+
+Result<Fd> Guest::Wake(const std::function<Result<Origin>()>& find_origin,
+                       const agent::Setup& setup) {
+  Vm::Timings timings;
+  const auto start = Clock::now();
+  auto phase = start;
+  const auto lap = [&] { return MicrosSince(std::exchange(phase, Clock::now())); };
+
+  const Origin origin = TRY(find_origin());
+  timings.set_template_us(lap());
+  DormantPool::Turn turn = commons_.pool.AwaitTurn();
+  const std::shared_ptr<Berth> berth = TRY(Occupy(*origin.snapshot));
+  Restored restored = TRY(RestoreVmm(commons_.options, *berth->vmm, *origin.snapshot));
+  timings.set_restore_us(lap());
+
+  const Deadline deadline = After(kIdentityTimeout);
+  TRY(SendResume(restored, origin, *berth->network, setup));
+  (void)Poll(restored.agent.get(), POLLIN, After(kLongestTurn));
+  turn.reset();
+  agent::IdentityReport identity;
+  const Result<> reset = AwaitIdentity(restored.agent, setup.identity(), deadline, identity);
+  timings.set_identity_us(lap());
+  {
+    const std::scoped_lock lock(mutex_);
+    *record_.mutable_vm()->mutable_identity() = identity;
+  }
+  TRY(reset);
+
+  const agent::Ready ready = TRY(AwaitReady(restored.agent, setup));
+  const uint64_t rest = lap();
+  timings.set_hooks_us(std::min(ready.hooks_us(), rest));
+  timings.set_readiness_us(std::min(ready.readiness_us(), rest));
+  timings.set_total_us(MicrosSince(start));
+  Update([&](Vm& vm) {
+    vm.set_state(Vm::RUNNING);
+    *vm.mutable_timings() = timings;
+  });
+  commons_.metrics.Record(timings);
+  return std::move(restored.agent);
+}
+
+Result<std::shared_ptr<Berth>> Guest::Occupy(const Snapshot& snapshot) {
+  const auto berth = std::make_shared<Berth>(TRY(commons_.pool.Take()));
+  const std::scoped_lock lock(mutex_);
+  if (deleted_) return Fail("it was deleted");
+  berth_ = berth;
+  record_.set_vmm(berth->vmm->name());
+  record_.set_network_slot(berth->network->slot());
+  *record_.mutable_inherited_egress() = snapshot.egress;
+  Vm& vm = *record_.mutable_vm();
+  *vm.mutable_shape() = snapshot.shape;
+  vm.set_generation(snapshot.generation);
+  vm.set_image_digest(snapshot.image_digest);
+  vm.set_address(FormatAddress(berth->network->interface().address()));
+  TRY(Because(Failure::START_FAILED, berth->network->SetEgress(egress())));
+  return berth;
+}
+
+void Guest::Follow(const Result<Fd>& agent) {
+  std::unique_lock lock(mutex_);
+  std::weak_ptr<Berth> berth = berth_;
+  // Its own descriptor, so that waiting doesn't keep the berth.
+  const Result<Fd> exit = berth_ ? Duplicate(berth_->vmm->exit_fd()) : Fail("no VMM");
+  lock.unlock();
+
+  if (agent && *agent) {
+    const auto event = ReceiveMessage<agent::Response>(agent->get(), 4096, kNoDeadline);
+    if (event && event->has_command_exited()) {
+      Update([&](Vm& vm) { *vm.mutable_command_exit() = event->command_exited(); });
+    }
+  }
+  if (agent && !exit) return LogWarning("can't watch a VM: ", exit.error().message);
+  const bool exited = exit && Poll(exit->get(), POLLIN, agent ? kNoDeadline : After(kExitGrace));
+
+  Error why = agent ? Error() : agent.error();
+  if (const auto held = berth.lock(); held && exited) {
+    why = Because(Failure::GUEST_EXITED, "the VM stopped: " + held->vmm->LastWords());
+  }
+  lock.lock();
+  std::shared_ptr<Berth> last = std::move(berth_);
+  const bool expected = deleted_;
+  lock.unlock();
+  last.reset();
+  if (expected) return;
+  LogWarning(KeyOf(record().vm().ref()), " ended: ", ToFailure(why).message());
+  Update([&](Vm& vm) {
+    vm.set_state(Vm::ENDED);
+    *vm.mutable_failure() = ToFailure(why);
+  });
+}
+
+void Guest::Delete() {
+  std::unique_lock lock(mutex_);
+  deleted_ = true;
+  std::shared_ptr<Berth> berth = berth_;
+  lock.unlock();
+  if (berth) berth->vmm->Stop();
+
+  lock.lock();
+  berth_.reset();
+  const Ref ref = record_.vm().ref();
+  lock.unlock();
+  berth.reset();
+  journal_.Remove(ref);
+  commons_.feed.RemoveVm(ref);
+}
+
+VmRecord Guest::record() const {
+  const std::scoped_lock lock(mutex_);
+  return record_;
+}
+
+const Egress& Guest::egress() const {
+  return record_.has_egress() ? record_.egress() : record_.inherited_egress();
+}
+
+Result<> Guest::SetEgress(const std::optional<Egress>& egress) {
+  const std::scoped_lock lock(mutex_);
+  if (berth_) TRY(berth_->network->SetEgress(egress.value_or(record_.inherited_egress())));
+  record_.clear_egress();
+  if (egress) *record_.mutable_egress() = *egress;
+  Publish();
+  return {};
+}
+
+Result<std::shared_ptr<Berth>> Guest::Running() const {
+  const std::scoped_lock lock(mutex_);
+  if (deleted_ || !berth_ || record_.vm().state() != Vm::RUNNING) {
+    return Because(Failure::SOURCE_NOT_RUNNING, Cat(record_.name(), " is not running"));
+  }
+  return berth_;
+}
+
+Result<CaptureResult> Guest::Capture() {
+  const std::shared_ptr<Berth> berth = TRY(Running());
+  const Vm source = record().vm();
+  CaptureResult result = TRY(CaptureVmm(commons_.options, *berth->vmm, source.shape()));
+  result.snapshot.shape = source.shape();
+  result.snapshot.image_digest = source.image_digest();
+  result.snapshot.generation = source.generation() + 1;
+  Update([&](Vm& vm) {
+    vm.set_captures(vm.captures() + 1);
+    result.snapshot.egress = egress();
+  });
+  return result;
+}
+
+Result<Fd> Guest::ConnectToAgent() const { return TRY(Running())->vmm->ConnectToAgent(); }
+
+Result<vmm::Usage> Guest::Inspect() const {
+  vmm::Request request;
+  request.mutable_inspect();
+  return TRY(TRY(Running())->vmm->Call(request, {}, After(10s))).usage();
+}
+
+void Guest::Update(const std::function<void(Vm&)>& change) {
+  const std::scoped_lock lock(mutex_);
+  change(*record_.mutable_vm());
+  Publish();
+}
+
+void Guest::Publish() {
+  if (deleted_) return;
+  if (const Result<> written = journal_.Write(record_.vm().ref(), record_); !written) {
+    LogWarning(record_.name(), " won't survive a restart of the husk: ", written.error().message);
+  }
+  commons_.feed.Put(record_.vm());
+}
+
+}  // namespace ramet::husk

@@ -1,0 +1,104 @@
+// ramet-husk: runs and forks the VMs of one node.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "shim/husk/announce.h"
+#include "shim/husk/log.h"
+#include "shim/husk/node.h"
+#include "shim/husk/service.h"
+
+namespace ramet::husk {
+namespace {
+
+struct Flags {
+  Options node;
+  AnnounceOptions announce{.lease_namespace = "ramet-system"};
+  std::string listen = "0.0.0.0:7443";
+  std::string metrics_listen = "127.0.0.1:9464";
+  std::string tls_directory;
+  std::string reference;
+};
+
+CLI::Option* AddImageFlags(CLI::App& app, store::ImageOptions& images) {
+  app.add_option("--insecure-registry", images.insecure_registries,
+                 "HOST:PORT that speaks plain HTTP")
+      ->allow_extra_args(false);
+  return app.add_option("--preloaded-images", images.preloaded_directory, "Images converted ahead");
+}
+
+void AddServeFlags(CLI::App& app, Flags& flags) {
+  app.option_defaults()->always_capture_default();
+  app.add_option("--node-name", flags.announce.node_name, "This node's name")->required();
+  app.add_option("--advertise", flags.announce.address, "Where operators reach it")->required();
+  app.add_option("--tls-dir", flags.tls_directory, "Has ca.crt, tls.crt and tls.key")->required();
+  app.add_option("--listen", flags.listen, "The address of the gRPC service");
+  app.add_option("--metrics-listen", flags.metrics_listen, "The address of /metrics");
+  app.add_option("--kubeconfig", flags.announce.kubeconfig, "Default: the pod's service account");
+  app.add_option("--lease-namespace", flags.announce.lease_namespace, "Where it announces itself");
+
+  Options& node = flags.node;
+  app.add_option("--state-dir", node.state_directory, "On a disk: images and guests' writes");
+  app.add_option("--run-dir", node.run_directory, "On a tmpfs: sockets, logs and the journal");
+  app.add_option("--cgroup", node.cgroup, "The parent of VMMs' cgroups, outside the husk's own");
+  app.add_option("--vmm", node.vmm, "The ramet-vmm program");
+  app.add_option("--kernel", node.kernel, "The guests' kernel, as an ELF file");
+  app.add_option("--initramfs", node.initramfs, "The guests' initramfs");
+  app.add_option("--kernel-args", node.kernel_args, "More for the guest kernel's command line");
+  app.add_option("--dormant-vmms", node.dormant_vmms, "How many VMMs to keep ready")
+      ->check(CLI::Range(0, 1000));
+  AddImageFlags(app, node.images);
+
+  app.add_option("--guest-cidr", node.network.guest_cidr, "The range of guests' addresses");
+  app.add_option("--cluster-cidr", node.network.cluster_cidrs, "Closed to guests unless listed");
+  app.add_option("--blocked-cidr", node.network.blocked_cidrs, "Always closed to guests");
+  app.add_option("--dns-server", node.network.dns_server, "IP:PORT; default: resolv.conf's");
+}
+
+Result<> RunNode(Flags flags) {
+  // VMMs inherit this, and hold a descriptor for each layer and connection.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+
+  flags.node.images.scratch_directory = flags.node.state_directory + "/scratch";
+  flags.announce.cpus = std::thread::hardware_concurrency();
+  flags.announce.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+
+  Node& node = *TRY(Node::Create(flags.node));
+  TRY(node.metrics().Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
+  std::unique_ptr<Announcer> announcer;
+  return Serve(node, flags.listen, flags.tls_directory, [&]() -> Result<> {
+    announcer = TRY(Announcer::Start(flags.announce));
+    LogInfo("serving at ", flags.listen);
+    return {};
+  });
+}
+
+int Main(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Runs and forks the VMs of one node.", "ramet-husk");
+  app.require_subcommand(1);
+  CLI::App& serve = *app.add_subcommand("serve", "Serve the operator");
+  AddServeFlags(serve, flags);
+  CLI::App& preload = *app.add_subcommand("preload", "Convert an image ahead of need");
+  AddImageFlags(preload, flags.node.images)->required();
+  preload.add_option("image", flags.reference, "An OCI reference")->required();
+  CLI11_PARSE(app, argc, argv);
+
+  StartLog();
+  const Result<> result =
+      serve ? RunNode(flags) : store::PreloadImage(flags.node.images, flags.reference);
+  if (!result) LogWarning(result.error().message);
+  // Guests' threads may still be running, so nothing is torn down.
+  _exit(result ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+}  // namespace
+}  // namespace ramet::husk
+
+int main(int argc, char** argv) { return ramet::husk::Main(argc, argv); }

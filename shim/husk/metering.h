@@ -1,0 +1,38 @@
+// Who uses how much of a node's memory, with each shared layer counted once.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "shim/store/extent_map.h"
+
+namespace ramet::husk {
+
+// A sandbox, or with no name a template or a fork point.
+struct Holder {
+  std::string ns;
+  std::string name;
+  uint64_t private_bytes = 0;
+  std::vector<store::FileUsage> layers;
+  uint64_t disk_bytes = 0;
+};
+
+struct Bill {
+  struct Line {
+    std::string ns;
+    std::string name;
+    // What deleting it would free.
+    uint64_t unique_bytes = 0;
+    // Layers that something else holds too, and an even share of those among their holders.
+    uint64_t shared_bytes = 0;
+    uint64_t share_bytes = 0;
+    uint64_t disk_bytes = 0;
+  };
+  std::vector<Line> sandboxes;
+  uint64_t total_bytes = 0;
+  size_t dormant_vmms = 0;
+};
+
+Bill Meter(const std::vector<Holder>& holders);
+
+}  // namespace ramet::husk

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "shim/husk/network/networks.h"
+#include "shim/store/image.h"
+
+namespace ramet::husk {
+
+// How a node is set up. main.cc describes each.
+struct Options {
+  std::string state_directory = "/var/lib/ramet";
+  std::string run_directory = "/run/ramet";
+  std::string cgroup = "/sys/fs/cgroup/ramet";
+  std::string vmm = "/usr/libexec/ramet/ramet-vmm";
+  std::string kernel = "/usr/share/ramet/vmlinux";
+  std::string initramfs = "/usr/share/ramet/initramfs.cpio";
+  std::string kernel_args;
+  size_t dormant_vmms = 16;
+  store::ImageOptions images;
+  NetworkOptions network;
+};
+
+}  // namespace ramet::husk

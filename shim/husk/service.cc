@@ -1,0 +1,152 @@
+#include "shim/husk/service.h"
+
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "lib/base/file.h"
+#include "lib/base/frame.h"
+#include "proto/husk.grpc.pb.h"
+#include "shim/husk/checks.h"
+#include "shim/husk/node.h"
+
+namespace ramet::husk {
+namespace {
+
+using namespace std::chrono_literals;
+using grpc::ServerContext;
+using grpc::Status;
+using grpc::StatusCode;
+
+// How soon a quiet stream notices that its caller has gone.
+constexpr auto kCancelInterval = 1s;
+constexpr auto kFrameTimeout = 60s;
+
+Status Admit(const ServerContext& context, const Result<>& checked = {}) {
+  const auto names = context.auth_context()->FindPropertyValues("x509_dns");
+  if (std::ranges::find(names, grpc::string_ref("ramet-operator")) == names.end()) {
+    return {StatusCode::PERMISSION_DENIED, "the client's certificate is not ramet-operator's"};
+  }
+  return checked ? Status::OK : Status(StatusCode::INVALID_ARGUMENT, checked.error().message);
+}
+
+Status NotRunning() { return {StatusCode::NOT_FOUND, "the sandbox is not running on this node"}; }
+
+Status Broken(const Error& error) {
+  return {StatusCode::UNAVAILABLE, "lost the guest's agent: " + error.message};
+}
+
+Status Relay(const Fd& agent, ServerContext& context, grpc::ServerWriter<agent::Response>& writer) {
+  while (!context.IsCancelled()) {
+    if (!Poll(agent.get(), POLLIN, After(kCancelInterval))) continue;
+    const auto response =
+        ReceiveMessage<agent::Response>(agent.get(), kMaxAgentFrameBytes, After(kFrameTimeout));
+    if (!response) return Broken(response.error());
+    if (!response->has_started() && !response->has_output()) {
+      writer.WriteLast(*response, {});
+      return Status::OK;
+    }
+    if (!writer.Write(*response)) break;
+  }
+  return Status::CANCELLED;
+}
+
+class Service final : public Husk::Service {
+ public:
+  explicit Service(Node& node) : node_(node) {}
+
+  Status Watch(ServerContext* context, const Empty* /*request*/,
+               grpc::ServerWriter<NodeUpdate>* writer) override {
+    if (Status status = Admit(*context); !status.ok()) return status;
+    Feed::Watcher watcher(node_.feed());
+    while (!context->IsCancelled()) {
+      const std::optional<NodeUpdate> update = watcher.Next(After(kCancelInterval));
+      if (update && !writer->Write(*update)) break;
+    }
+    return Status::CANCELLED;
+  }
+
+  Status Capture(ServerContext* context, const CaptureRequest* request, ForkPoint* reply) override {
+    Status status = Admit(*context, Check(request->ref()));
+    if (status.ok()) *reply = node_.Capture(*request);
+    return status;
+  }
+
+  Status Release(ServerContext* context, const ReleaseRequest* request, Empty* /*reply*/) override {
+    Status status = Admit(*context, Check(request->ref()));
+    if (status.ok()) node_.Release(*request);
+    return status;
+  }
+
+  Status Start(ServerContext* context, const StartRequest* request, Vm* reply) override {
+    Status status = Admit(*context, Check(*request));
+    if (status.ok()) *reply = node_.Start(*request);
+    return status;
+  }
+
+  Status SetEgress(ServerContext* context, const SetEgressRequest* request,
+                   Empty* /*reply*/) override {
+    if (Status status = Admit(*context, Check(request->ref())); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    if (!guest) return NotRunning();
+    const Result<> set =
+        guest->SetEgress(request->has_egress() ? std::optional(request->egress()) : std::nullopt);
+    return set ? Status::OK : Status(StatusCode::FAILED_PRECONDITION, set.error().message);
+  }
+
+  Status Delete(ServerContext* context, const Ref* ref, Empty* /*reply*/) override {
+    Status status = Admit(*context, Check(*ref));
+    if (status.ok()) node_.Delete(*ref);
+    return status;
+  }
+
+  Status DropTemplates(ServerContext* context, const DropTemplatesRequest* request,
+                       Empty* /*reply*/) override {
+    Status status = Admit(*context);
+    if (status.ok()) node_.DropTemplates(request->ns());
+    return status;
+  }
+
+  Status Call(ServerContext* context, const CallRequest* request,
+              grpc::ServerWriter<agent::Response>* writer) override {
+    if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    const Result<Fd> agent = guest ? guest->ConnectToAgent() : Error();
+    if (!agent) return NotRunning();
+    const Result<> sent =
+        SendFrame(agent->get(), request->request().SerializeAsString(), After(kFrameTimeout));
+    return sent ? Relay(*agent, *context, *writer) : Broken(sent.error());
+  }
+
+ private:
+  Node& node_;
+};
+
+}  // namespace
+
+Result<> Serve(Node& node, const std::string& address, const std::string& tls_directory,
+               const std::function<Result<>()>& listening) {
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = TRY(ReadFile(tls_directory + "/ca.crt"));
+  auto& identity = tls.pem_key_cert_pairs.emplace_back();
+  identity.private_key = TRY(ReadFile(tls_directory + "/tls.key"));
+  identity.cert_chain = TRY(ReadFile(tls_directory + "/tls.crt"));
+
+  Service service(node);
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(address, grpc::SslServerCredentials(tls));
+  builder.RegisterService(&service);
+  // The operator finds a dead node by pinging it.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000);
+  // Enough idle threads that a call needn't wait for one to be made.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (!server) return Fail("can't serve at ", address, " with the certificate in ", tls_directory);
+  TRY(listening());
+  server->Wait();
+  return {};
+}
+
+}  // namespace ramet::husk

@@ -1,0 +1,143 @@
+#include "shim/husk/vmm_process.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+
+#include "lib/base/file.h"
+#include "lib/base/frame.h"
+#include "lib/base/random.h"
+
+namespace ramet::husk {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxReplyBytes = size_t{256} << 20;
+constexpr auto kStartTimeout = 60s;
+constexpr auto kCopyTimeout = 10min;
+constexpr auto kExitTimeout = 60s;
+
+// Listens at `path`, or connects to it.
+Result<Fd> UnixSocket(const std::string& path, bool listener) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) return Fail(path, " is too long for a socket");
+  path.copy(address.sun_path, path.size());
+  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
+  Fd fd = TRY(Own(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
+  if (listener ? bind(fd.get(), generic, sizeof address) < 0 || listen(fd.get(), SOMAXCONN) < 0
+               : connect(fd.get(), generic, sizeof address) < 0) {
+    return Errno(listener ? "listen at " : "reach the VMM at ", path);
+  }
+  return fd;
+}
+
+// The one process in a cgroup.
+Result<Process> Occupant(const std::string& cgroup) {
+  const std::string pid = TRY(ReadFile(cgroup + "/cgroup.procs"));
+  if (pid.empty()) return Fail("the VMM has exited");
+  Process process = TRY(Process::Find(static_cast<pid_t>(std::strtol(pid.c_str(), nullptr, 10))));
+  // Still there, so the number wasn't given to another process in between.
+  if (TRY(ReadFile(cgroup + "/cgroup.procs")) != pid) return Fail("the VMM has exited");
+  return process;
+}
+
+}  // namespace
+
+VmmProcess::VmmProcess(const Options& options, std::string name)
+    : name_(std::move(name)),
+      directory_(Cat(options.run_directory, "/vmms/", name_)),
+      cgroup_(Cat(options.cgroup, "/", name_)) {}
+
+VmmProcess::~VmmProcess() {
+  if (process_) {
+    process_->Kill();
+    (void)process_->Wait(After(kExitTimeout));
+  }
+  rmdir(cgroup_.c_str());
+  std::error_code ignored;
+  std::filesystem::remove_all(directory_, ignored);
+}
+
+Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Fd tap) {
+  std::unique_ptr<VmmProcess> vmm(new VmmProcess(options, Hex(TRY(RandomBytes(8)))));
+  {
+    TRY(MakeDirectories(vmm->directory_));
+    TRY(MakeDirectories(vmm->cgroup_));
+    const Fd log = TRY(Open(vmm->directory_ + "/log", O_RDWR | O_CREAT));
+    const Fd listener = TRY(UnixSocket(vmm->directory_ + "/socket", /*listener=*/true));
+    const Fd cgroup = TRY(Open(vmm->cgroup_ + "/cgroup.procs", O_WRONLY));
+    static_assert(vmm::LISTENER == 3 && vmm::CGROUP == 4 && vmm::TAP == 5);
+    vmm->process_ = TRY(
+        Process::Spawn({.argv = {options.vmm},
+                        .fds = {-1, log.get(), log.get(), listener.get(), cgroup.get(), tap.get()},
+                        .new_session = true}));
+  }
+  // Any reply shows that it is ready.
+  if (const auto reply = vmm->Call({}, {}, After(kStartTimeout)); !reply) {
+    return Fail("the VMM did not start (", reply.error().message, "): ", vmm->LastWords());
+  }
+  return vmm;
+}
+
+Result<std::unique_ptr<VmmProcess>> VmmProcess::Adopt(const Options& options,
+                                                      const std::string& name) {
+  std::unique_ptr<VmmProcess> vmm(new VmmProcess(options, name));
+  Result<Process> process = Occupant(vmm->cgroup_);
+  if (!process) return Fail(process.error().message, ": ", vmm->LastWords());
+  vmm->process_ = *std::move(process);
+  return vmm;
+}
+
+void VmmProcess::Sweep(const Options& options, const std::set<std::string>& adopted) {
+  std::error_code ignored;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(options.run_directory + "/vmms", ignored)) {
+    const std::string name = entry.path().filename();
+    if (!adopted.contains(name)) (void)Adopt(options, name);
+  }
+}
+
+Result<Fd> VmmProcess::Send(const vmm::Request& request, std::span<const int> fds,
+                            Deadline deadline) const {
+  Fd socket = TRY(UnixSocket(directory_ + "/socket", /*listener=*/false));
+  TRY(SendFrame(socket.get(), request.SerializeAsString(), deadline, fds));
+  return socket;
+}
+
+Result<vmm::Reply> VmmProcess::Call(const vmm::Request& request, std::span<const int> fds,
+                                    Deadline deadline, std::vector<Fd>* reply_fds) const {
+  const Fd socket = TRY(Send(request, fds, deadline));
+  return ReceiveMessage<vmm::Reply>(socket.get(), kMaxReplyBytes, deadline, reply_fds)
+      .In("wait for the VMM");
+}
+
+Result<Fd> VmmProcess::ConnectToAgent() const {
+  auto [near, far] = TRY(SocketPair(SOCK_STREAM));
+  vmm::Request request;
+  request.mutable_connect();
+  // A failure shows as the end of the stream, so there is no need to wait for the reply.
+  TRY(Send(request, std::array{far.get()}, After(kStartTimeout)));
+  return std::move(near);
+}
+
+void VmmProcess::Stop() const {
+  vmm::Request request;
+  request.mutable_stop();
+  if (Send(request, {}, After(kExitTimeout)) && Poll(exit_fd(), POLLIN, After(kCopyTimeout)))
+    return;
+  process_->Kill();
+  (void)Poll(exit_fd(), POLLIN, After(kExitTimeout));
+}
+
+std::string VmmProcess::LastWords() const {
+  const Result<std::string> log = ReadFile(directory_ + "/log");
+  const std::string words = log ? Printable(*log) : "";
+  return words.empty() ? "it left no message" : words;
+}
+
+}  // namespace ramet::husk

@@ -1,0 +1,130 @@
+#include "shim/store/disk.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/store/compaction.h"
+
+namespace ramet::store {
+namespace {
+
+// Each costs the VMM about 100 bytes, and a guest can make one with every write.
+constexpr size_t kMaxExtents = size_t{1} << 20;
+constexpr uint64_t kToleratedWaste = 64 * kMiB;
+
+Result<> ReadLayer(const Layer& layer, uint64_t offset, Scatter to) {
+  while (to.size() > 0) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        preadv(layer.fd.get(), to.pieces().data(), to.count(), static_cast<off_t>(offset)));
+    if (count < 0) return Errno("read a disk layer");
+    if (count == 0) break;
+    offset += count;
+    to = to.Part(count);
+  }
+  to.Zero();
+  return {};
+}
+
+}  // namespace
+
+Result<Fd> ReopenReadOnly(int fd) { return Open(Cat("/proc/self/fd/", fd), O_RDONLY); }
+
+Result<Top> MakeTop(const std::string& directory) {
+  Fd write = TRY(Open(directory, O_TMPFILE | O_RDWR));
+  Fd read = TRY(ReopenReadOnly(write.get()));
+  return Top{std::move(write), std::move(read)};
+}
+
+Disk::Disk(DiskState state, Top top) : state_(std::move(state)) { SetTop(std::move(top)); }
+
+void Disk::SetTop(Top top) {
+  top_ = std::make_shared<const Layer>(Layer{.fd = std::move(top.read)});
+  top_writer_ = std::move(top.write);
+}
+
+uint64_t Disk::TopBytes() const {
+  const std::scoped_lock lock(mutex_);
+  return UsageOf(top_writer_).bytes;
+}
+
+Result<Range> Disk::Check(uint64_t offset, uint64_t size) const {
+  if ((offset | size) % kPageBytes != 0 || offset > bytes() || size > bytes() - offset) {
+    return Fail(size, " bytes at ", offset, " are unaligned or outside the disk");
+  }
+  return Range{offset, offset + size};
+}
+
+Result<> Disk::Read(uint64_t offset, const Scatter& to) const {
+  const Range whole = TRY(Check(offset, to.size()));
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [range, layer] : state_.map.Slice(whole)) {
+    TRY(ReadLayer(layer ? *layer : *state_.base, range.start,
+                  to.Part(range.start - offset, range.size())));
+  }
+  return {};
+}
+
+Result<> Disk::Write(uint64_t offset, const Scatter& from) {
+  TRY(Check(offset, from.size()));
+  const std::scoped_lock lock(mutex_);
+  return WriteTop(offset, from);
+}
+
+Result<> Disk::WriteTop(uint64_t offset, const Scatter& from) {
+  if (state_.map.size() >= kMaxExtents) return Fail("the disk is too fragmented");
+  for (size_t done = 0; done < from.size();) {
+    const Scatter rest = from.Part(done);
+    const ssize_t count = TEMP_FAILURE_RETRY(pwritev(
+        top_writer_.get(), rest.pieces().data(), rest.count(), static_cast<off_t>(offset + done)));
+    if (count < 0) return Errno("write a disk layer");
+    done += count;
+  }
+  state_.map.Assign({offset, offset + from.size()}, top_);
+  return {};
+}
+
+Result<> Disk::Discard(uint64_t offset, uint64_t size) {
+  const Range range = TRY(Check(offset, size));
+  const std::scoped_lock lock(mutex_);
+  if (state_.map.size() > kMaxExtents + 1) return Fail("the disk is too fragmented");
+  state_.map.Assign(range, nullptr);
+  // Only saves space: nothing reads that part of the top any more.
+  (void)fallocate(top_writer_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(offset), static_cast<off_t>(size));
+  return {};
+}
+
+Result<> Disk::Compact() {
+  std::unique_lock lock(mutex_);
+  std::map<LayerRef, uint64_t> live = state_.map.BytesByLayer();
+  live.erase(top_);
+  std::set<LayerRef> leaving = Surplus(live, kMaxLayers);
+  leaving.merge(MostlyShadowed(live, kToleratedWaste));
+  if (leaving.empty()) return {};
+  const std::vector<Extent> extents = state_.map.Extents();
+  lock.unlock();
+
+  std::vector<char> buffer(kMiB);
+  for (const auto& [whole, from] : extents) {
+    if (!leaving.contains(from)) continue;
+    for (uint64_t at = whole.start; at < whole.end; at += buffer.size()) {
+      const std::scoped_lock step(mutex_);
+      // The guest may have written here since.
+      for (const auto& [range, layer] : state_.map.Slice({at, std::min(at + kMiB, whole.end)})) {
+        if (layer != from) continue;
+        const Scatter bytes(buffer.data(), range.size());
+        TRY(ReadLayer(*layer, range.start, bytes));
+        TRY(WriteTop(range.start, bytes));
+      }
+    }
+  }
+  return {};
+}
+
+DiskState Disk::Fork(Top next) {
+  const std::scoped_lock lock(mutex_);
+  SetTop(std::move(next));
+  return state_;
+}
+
+}  // namespace ramet::store

@@ -1,0 +1,60 @@
+// A disk whose writes go to a sparse top layer, over read-only ones that other VMs share.
+#pragma once
+
+#include <mutex>
+
+#include "shim/store/extent_map.h"
+#include "shim/store/scatter.h"
+
+namespace ramet::store {
+
+// One empty file, opened twice. Only `read` is ever shared.
+struct Top {
+  Fd write;
+  Fd read;
+};
+Result<Top> MakeTop(const std::string& directory);
+
+// A read-only descriptor for the same file, which needn't have a name.
+Result<Fd> ReopenReadOnly(int fd);
+
+struct DiskState {
+  uint64_t bytes = 0;
+  // Shows where the map has nothing. Past its end the disk is zero.
+  LayerRef base;
+  ExtentMap map;
+};
+
+// Offsets and sizes are whole pages, or the call fails. Thread-safe.
+class Disk {
+ public:
+  // After Compact, the most layers besides the base and the top.
+  static constexpr size_t kMaxLayers = 8;
+
+  Disk(DiskState state, Top top);
+
+  uint64_t bytes() const { return state_.bytes; }
+  uint64_t TopBytes() const;
+
+  Result<> Read(uint64_t offset, const Scatter& to) const;
+  Result<> Write(uint64_t offset, const Scatter& from);
+  // Returns the range to what the base has.
+  Result<> Discard(uint64_t offset, uint64_t size);
+
+  // Copies the smallest and the mostly shadowed layers into the top, a little at a time.
+  Result<> Compact();
+  // The disk as it is now. Later writes go to `next`; no data is copied.
+  DiskState Fork(Top next);
+
+ private:
+  Result<Range> Check(uint64_t offset, uint64_t size) const;
+  Result<> WriteTop(uint64_t offset, const Scatter& from);
+  void SetTop(Top top);
+
+  mutable std::mutex mutex_;  // Guards all but state_.bytes.
+  DiskState state_;
+  LayerRef top_;
+  Fd top_writer_;
+};
+
+}  // namespace ramet::store

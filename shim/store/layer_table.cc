@@ -1,0 +1,67 @@
+#include "shim/store/layer_table.h"
+
+namespace ramet::store {
+
+Result<Fd> TakeFd(std::vector<Fd>& fds, uint32_t index) {
+  if (index >= fds.size() || !fds[index]) return Fail("descriptor ", index, " was not sent");
+  return std::move(fds[index]);
+}
+
+uint32_t LayerWriter::Add(const LayerRef& layer) {
+  const auto [it, added] = indexes_.emplace(layer, snapshot_.layers_size());
+  if (added) {
+    snapshot::Layer& entry = *snapshot_.add_layers();
+    entry.set_pinned(layer->pinned);
+    entry.set_fd(fds_.size());
+    fds_.push_back(layer->fd.get());
+    if (layer->copier) {
+      entry.set_copier_fd(fds_.size());
+      fds_.push_back(layer->copier.get());
+    }
+  }
+  return it->second;
+}
+
+snapshot::Map LayerWriter::Add(const ExtentMap& map) {
+  snapshot::Map columns;
+  for (const auto& [range, layer] : map.Extents()) {
+    columns.add_starts(range.start);
+    columns.add_lengths(range.size());
+    columns.add_layers(Add(layer));
+  }
+  return columns;
+}
+
+Result<LayerReader> LayerReader::Create(const snapshot::Snapshot& snapshot, std::vector<Fd>& fds) {
+  LayerReader reader;
+  for (const snapshot::Layer& entry : snapshot.layers()) {
+    Layer layer{.pinned = entry.pinned()};
+    layer.fd = TRY(TakeFd(fds, entry.fd()));
+    if (entry.has_copier_fd()) layer.copier = TRY(TakeFd(fds, entry.copier_fd()));
+    reader.layers_.push_back(std::make_shared<const Layer>(std::move(layer)));
+  }
+  return reader;
+}
+
+Result<LayerRef> LayerReader::Read(uint32_t index) const {
+  if (index >= layers_.size()) return Fail("the snapshot has no layer ", index);
+  return layers_[index];
+}
+
+Result<ExtentMap> LayerReader::Read(const snapshot::Map& map, uint64_t size) const {
+  if (map.lengths_size() != map.starts_size() || map.layers_size() != map.starts_size()) {
+    return Fail("the columns of a map differ in length");
+  }
+  ExtentMap extents;
+  for (int i = 0; i < map.starts_size(); ++i) {
+    const uint64_t start = map.starts(i);
+    const uint64_t length = map.lengths(i);
+    if ((start | length) % kPageBytes != 0 || start > size || length > size - start) {
+      return Fail("the extent of ", length, " bytes at ", start, " is unaligned or out of bounds");
+    }
+    extents.Assign({start, start + length}, TRY(Read(map.layers(i))));
+  }
+  return extents;
+}
+
+}  // namespace ramet::store

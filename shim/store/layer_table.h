@@ -1,0 +1,43 @@
+// Layers and maps to and from a Snapshot message and the descriptors beside it.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "proto/snapshot.pb.h"
+#include "shim/store/extent_map.h"
+
+namespace ramet::store {
+
+// Takes the descriptor that a message names. Each can be taken once.
+Result<Fd> TakeFd(std::vector<Fd>& fds, uint32_t index);
+
+// Lists each layer in a snapshot once, and keeps its descriptors open.
+class LayerWriter {
+ public:
+  explicit LayerWriter(snapshot::Snapshot& snapshot) : snapshot_(snapshot) {}
+
+  uint32_t Add(const LayerRef& layer);
+  snapshot::Map Add(const ExtentMap& map);
+  const std::vector<int>& fds() const { return fds_; }
+
+ private:
+  snapshot::Snapshot& snapshot_;
+  std::map<LayerRef, uint32_t> indexes_;
+  std::vector<int> fds_;
+};
+
+// Checks all that it reads.
+class LayerReader {
+ public:
+  static Result<LayerReader> Create(const snapshot::Snapshot& snapshot, std::vector<Fd>& fds);
+
+  Result<LayerRef> Read(uint32_t index) const;
+  // The extents must be whole pages, within `size`.
+  Result<ExtentMap> Read(const snapshot::Map& map, uint64_t size) const;
+
+ private:
+  std::vector<LayerRef> layers_;
+};
+
+}  // namespace ramet::store

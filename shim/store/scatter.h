@@ -1,0 +1,35 @@
+// Bytes that lie in several pieces of memory.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace ramet::store {
+
+class Scatter {
+ public:
+  Scatter() = default;
+  Scatter(void* data, size_t size) { Add(data, size); }
+
+  void Add(void* data, size_t size);
+  size_t size() const { return size_; }
+  std::span<const iovec> pieces() const { return pieces_; }
+  int count() const { return static_cast<int>(pieces_.size()); }
+
+  // Up to `size` bytes from `offset` on.
+  Scatter Part(size_t offset, size_t size = static_cast<size_t>(-1)) const;
+
+  // These copy the first `size` bytes, or return false if there are fewer.
+  bool Read(void* to, size_t size) const;
+  bool Write(const void* from, size_t size) const;
+  void Zero() const;
+
+ private:
+  std::vector<iovec> pieces_;
+  size_t size_ = 0;
+};
+
+}  // namespace ramet::store

@@ -1,0 +1,112 @@
+#include "shim/vmm/board.h"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+#include "lib/base/random.h"
+#include "proto/agent.pb.h"
+#include "shim/vmm/devices/balloon.h"
+#include "shim/vmm/devices/block.h"
+#include "shim/vmm/devices/net.h"
+#include "shim/vmm/devices/rng.h"
+#include "shim/vmm/log.h"
+
+namespace ramet::vmm {
+
+Board::Board(const Vm& vm, GuestView memory)
+    : vm_(vm), memory_(memory), serial_(Log, [&vm] { vm.Interrupt(kSerialIrq); }) {}
+
+Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, Fd tap,
+                                             std::deque<store::Disk>& disks) {
+  if (disks.size() > kMaxDisks) return Fail("a VM has at most ", kMaxDisks, " disks");
+  std::unique_ptr<Board> board(new Board(vm, GuestView(memory.bytes())));
+  board->epoll_ = TRY(Own(epoll_create1(EPOLL_CLOEXEC), "make an epoll"));
+
+  std::unique_ptr<Vsock> vsock = TRY(Vsock::Create());
+  board->vsock_ = vsock.get();
+  TRY(board->Plug(std::move(vsock)));
+  TRY(board->Plug(std::make_unique<Rng>()));
+  TRY(board->Plug(std::make_unique<Net>(std::move(tap))));
+  TRY(board->Plug(std::make_unique<Balloon>([&memory](std::span<char> pages) {
+    const uint64_t start = pages.data() - memory.bytes().data();
+    memory.Discard({start, start + pages.size()});
+  })));
+  for (size_t i = 0; i < disks.size(); ++i) {
+    TRY(board->Plug(std::make_unique<Block>(disks[i], Cat("disk", i))));
+  }
+  return board;
+}
+
+Result<> Board::Plug(std::unique_ptr<Device> device) {
+  const auto line = static_cast<uint32_t>(kFirstVirtioIrq + slots_.size());
+  VirtioMmio& slot =
+      slots_.emplace_back(std::move(device), memory_, [this, line] { vm_.Interrupt(line); });
+  epoll_event event{EPOLLIN | EPOLLET, {.ptr = &slot}};
+  if (slot.wake_fd() >= 0 && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, slot.wake_fd(), &event) < 0) {
+    return Errno("watch a device");
+  }
+  return {};
+}
+
+void Board::Mmio(uint64_t address, std::span<uint8_t> data, bool write) {
+  const uint64_t slot = (address - kVirtioAddress) / kVirtioStride;
+  if (slot < slots_.size()) return slots_[slot].Access(address % kVirtioStride, data, write);
+  if (write) return;
+  // An empty slot has a transport's magic number and version, and device ID 0.
+  std::ranges::fill(data, 0);
+  if (address % kVirtioStride <= 4) slots_[0].Access(address % kVirtioStride, data, false);
+}
+
+void Board::Port(uint16_t port, std::span<uint8_t> data, bool write) {
+  const auto offset = static_cast<uint16_t>(port - kSerialPort);
+  if (offset >= Serial::kPorts) {
+    if (!write) std::ranges::fill(data, 0xff);
+  } else if (write) {
+    serial_.Write(offset, data[0]);
+  } else {
+    std::ranges::fill(data, serial_.Read(offset));
+  }
+}
+
+void Board::ServeHost() {
+  std::array<epoll_event, 4> events;
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    static_cast<VirtioMmio*>(event.data.ptr)->Kick();
+  }
+}
+
+void Board::ConnectToAgent(Fd socket) {
+  slots_[0].Kick([&] { vsock_->Connect(std::move(socket), agent::PORT); });
+}
+
+Result<> Board::NewGeneration() {
+  TRY(memory_.Write(kGenerationIdAddress, TRY(RandomBytes(16))));
+  vm_.Interrupt(kGenerationIrq);
+  return {};
+}
+
+Board::Hold Board::HoldStill() {
+  Hold hold;
+  for (VirtioMmio& slot : slots_) hold.push_back(slot.Hold());
+  return hold;
+}
+
+void Board::Save(const Hold& /*hold*/, snapshot::Machine& state) {
+  *state.mutable_serial() = serial_.Save();
+  for (const VirtioMmio& slot : slots_) *state.add_devices() = slot.Save();
+}
+
+Result<> Board::Restore(const snapshot::Machine& state) {
+  if (std::cmp_not_equal(state.devices_size(), slots_.size())) {
+    return Fail("the snapshot has ", state.devices_size(), " devices, not ", slots_.size());
+  }
+  serial_.Restore(state.serial());
+  // No queue needs a kick: a notification is served before its vCPU can stop, and one that the
+  // guest has yet to send will still be sent.
+  for (int i = 0; VirtioMmio & slot : slots_) TRY(slot.Restore(state.devices(i++)));
+  return {};
+}
+
+}  // namespace ramet::vmm

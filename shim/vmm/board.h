@@ -1,0 +1,50 @@
+// A machine's devices, at their addresses and interrupt lines.
+#pragma once
+
+#include <deque>
+
+#include "shim/store/disk.h"
+#include "shim/vmm/devices/serial.h"
+#include "shim/vmm/devices/vsock.h"
+#include "shim/vmm/kvm/vm.h"
+#include "shim/vmm/memory/guest_memory.h"
+
+namespace ramet::vmm {
+
+// Requests are served on the thread of the vCPU that made them, so no other thread is woken.
+// Thread-safe.
+class Board {
+ public:
+  // Keeps every device still.
+  using Hold = std::vector<std::unique_lock<std::mutex>>;
+
+  static Result<std::unique_ptr<Board>> Create(const Vm& vm, GuestMemory& memory, Fd tap,
+                                               std::deque<store::Disk>& disks);
+
+  void Mmio(uint64_t address, std::span<uint8_t> data, bool write);
+  void Port(uint16_t port, std::span<uint8_t> data, bool write);
+
+  // Readable when ServeHost has work: a packet on the tap, or bytes for a vsock connection.
+  int wake_fd() const { return epoll_.get(); }
+  void ServeHost();
+  void ConnectToAgent(Fd socket);
+
+  // Has VMGenID tell the guest that it is a new machine.
+  Result<> NewGeneration();
+  Hold HoldStill();
+  void Save(const Hold& hold, snapshot::Machine& state);
+  Result<> Restore(const snapshot::Machine& state);
+
+ private:
+  Board(const Vm& vm, GuestView memory);
+  Result<> Plug(std::unique_ptr<Device> device);
+
+  const Vm& vm_;
+  const GuestView memory_;
+  Fd epoll_;
+  Serial serial_;
+  std::deque<VirtioMmio> slots_;
+  Vsock* vsock_ = nullptr;
+};
+
+}  // namespace ramet::vmm

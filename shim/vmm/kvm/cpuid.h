@@ -1,0 +1,17 @@
+// The processor that a guest sees.
+#pragma once
+
+#include <linux/kvm.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace ramet::vmm {
+
+using Cpuid = std::vector<kvm_cpuid_entry2>;
+
+// What KVM supports, as core `index` of one package of `count`, less the features whose state a
+// snapshot doesn't carry.
+Cpuid MakeCpuid(const Cpuid& supported, uint32_t index, uint32_t count);
+
+}  // namespace ramet::vmm

@@ -1,0 +1,60 @@
+#include "shim/vmm/kvm/vm.h"
+
+#include <fcntl.h>
+
+#include "shim/vmm/kvm/ioctl.h"
+
+namespace ramet::vmm {
+
+Result<Vm> Vm::Create() {
+  Vm vm;
+  vm.system_ = TRY(Open("/dev/kvm", O_RDWR));
+  vm.fd_ = Fd(TRY(Ioctl(vm.system_, KVM(CREATE_VM))));
+  TRY(Ioctl(vm.fd_, KVM(SET_TSS_ADDR), kTssAddress));
+  TRY(Ioctl(vm.fd_, KVM(CREATE_IRQCHIP)));
+  return vm;
+}
+
+Result<> Vm::SetMemory(const GuestView& memory) const {
+  uint32_t slot = 0;
+  for (const auto& [address, ram] :
+       {std::pair(uint64_t{0}, memory.low()), {kHoleEnd, memory.high()}}) {
+    const kvm_userspace_memory_region region{
+        .slot = slot++,
+        .guest_phys_addr = address,
+        .memory_size = ram.size(),
+        .userspace_addr = reinterpret_cast<uintptr_t>(ram.data())};
+    if (!ram.empty()) TRY(Ioctl(fd_, KVM(SET_USER_MEMORY_REGION), &region));
+  }
+  return {};
+}
+
+void Vm::Interrupt(uint32_t line) const {
+  // An irqfd would inject from a kernel work queue, which a capture could overtake.
+  for (const uint32_t level : {1, 0}) {
+    const kvm_irq_level request{.irq = line, .level = level};
+    (void)Ioctl(fd_, KVM(IRQ_LINE), &request);
+  }
+}
+
+Result<> Vm::Save(snapshot::Machine& state) const {
+  for (const uint32_t id : {KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC}) {
+    kvm_irqchip chip{.chip_id = id};
+    TRY(Ioctl(fd_, KVM(GET_IRQCHIP), &chip));
+    state.add_irqchips(std::string(BytesOf(chip)));
+  }
+  kvm_clock_data clock{};
+  TRY(Ioctl(fd_, KVM(GET_CLOCK), &clock));
+  state.set_clock_ns(clock.clock);
+  return {};
+}
+
+Result<> Vm::Restore(const snapshot::Machine& state) const {
+  for (const std::string& chip : state.irqchips()) TRY(SetBytes(fd_, KVM(SET_IRQCHIP), chip));
+  // With no flags, the guest's monotonic time goes on from where it stopped.
+  const kvm_clock_data clock{.clock = state.clock_ns()};
+  TRY(Ioctl(fd_, KVM(SET_CLOCK), &clock));
+  return {};
+}
+
+}  // namespace ramet::vmm

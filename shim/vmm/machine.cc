@@ -1,0 +1,201 @@
+#include "shim/vmm/machine.h"
+
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "shim/vmm/boot/pvh.h"
+#include "shim/vmm/freeze.h"
+#include "shim/vmm/log.h"
+
+namespace ramet::vmm {
+namespace {
+
+using store::TakeFd;
+
+constexpr auto kPauseTimeout = std::chrono::seconds(10);
+
+// The process ends before its userfaultfd can close, so the guest never reads what is missing.
+void DieOfTornMemory(const Error& error) {
+  Log(Cat("ramet-vmm: guest memory is lost: ", error.message, "\n"));
+  _exit(EXIT_FAILURE);
+}
+
+Result<std::vector<store::Top>> TakeTops(const google::protobuf::RepeatedPtrField<Top>& tops,
+                                         std::vector<Fd>& fds) {
+  std::vector<store::Top> taken;
+  for (const Top& top : tops) {
+    Fd write = TRY(TakeFd(fds, top.write_fd()));
+    Fd read = TRY(TakeFd(fds, top.read_fd()));
+    taken.push_back({std::move(write), std::move(read)});
+  }
+  return taken;
+}
+
+Result<Mapping> MapWhole(const Fd& file) {
+  return Mapping::OfFile(file.get(), lseek(file.get(), 0, SEEK_END), PROT_READ, MAP_PRIVATE);
+}
+
+}  // namespace
+
+Machine::Machine(Vm vm, MemoryHost host, Fd tap, Fd halted)
+    : vm_(std::move(vm)),
+      host_(std::move(host)),
+      tap_(std::move(tap)),
+      halted_(std::move(halted)),
+      processors_(vm_, *this) {}
+
+Result<std::unique_ptr<Machine>> Machine::Create(Fd tap) {
+  Vm vm = TRY(Vm::Create());
+  MemoryHost host = TRY(MemoryHost::Open());
+  Fd halted = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
+  std::unique_ptr<Machine> machine(
+      new Machine(std::move(vm), std::move(host), std::move(tap), std::move(halted)));
+  TRY(machine->processors_.Grow(1));
+  return machine;
+}
+
+Result<> Machine::Assemble(const snapshot::Snapshot& snapshot, std::vector<store::Top> tops,
+                           std::vector<Fd>& fds) {
+  if (!tap_) return Fail("this VMM has been used");
+  Fd tap = std::move(tap_);
+  const uint64_t size = snapshot.memory_bytes();
+  if (size == 0 || size > kMaxMemoryBytes || size % kHugePageBytes != 0) {
+    return Fail("a VM can't have ", size, " bytes of memory");
+  }
+  if (std::cmp_not_equal(snapshot.disks_size(), tops.size())) return Fail("each disk needs a top");
+
+  const auto layers = TRY(store::LayerReader::Create(snapshot, fds));
+  for (size_t i = 0; const snapshot::Disk& disk : snapshot.disks()) {
+    store::DiskState state{.bytes = disk.bytes()};
+    state.base = TRY(layers.Read(disk.base()));
+    state.map = TRY(layers.Read(disk.map(), disk.bytes()));
+    disks_.emplace_back(std::move(state), std::move(tops[i++]));
+  }
+  ExtentMap inherited = TRY(layers.Read(snapshot.memory(), size));
+  memory_ = TRY(GuestMemory::Create(std::move(host_), size, inherited, DieOfTornMemory));
+  TRY(vm_.SetMemory(GuestView(memory_->bytes())));
+  board_ = TRY(Board::Create(vm_, *memory_, std::move(tap), disks_));
+  return {};
+}
+
+Result<> Machine::Boot(const vmm::Boot& request, std::vector<Fd>& fds) {
+  TRY(Assemble(request.blank(), TRY(TakeTops(request.tops(), fds)), fds));
+  const Mapping kernel = TRY(MapWhole(TRY(TakeFd(fds, request.kernel_fd()))).In("the kernel"));
+  const Mapping initramfs =
+      TRY(MapWhole(TRY(TakeFd(fds, request.initramfs_fd()))).In("the initramfs"));
+  const BootImage image{.kernel = {kernel.data(), kernel.size()},
+                        .initramfs = {initramfs.data(), initramfs.size()},
+                        .command_line = request.command_line(),
+                        .cpus = request.cpus()};
+  TRY(processors_.Boot(request.cpus(), TRY(LoadLinux(image, GuestView(memory_->bytes())))));
+  processors_.Resume();
+  return {};
+}
+
+Result<int64_t> Machine::Restore(const vmm::Restore& request, std::vector<Fd>& fds) {
+  // Memory first, since KVM writes to it; devices last, or their interrupts would be overwritten.
+  const snapshot::Machine& state = request.snapshot().machine();
+  TRY(Assemble(request.snapshot(), TRY(TakeTops(request.tops(), fds)), fds));
+  TRY(processors_.Restore(state));
+  TRY(vm_.Restore(state));
+  const int64_t restored_at = UnixNanos();
+  TRY(board_->Restore(state));
+  TRY(board_->NewGeneration());
+  board_->ConnectToAgent(TRY(TakeFd(fds, request.connect().socket_fd())));
+  processors_.Resume();
+  return restored_at;
+}
+
+Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Reply& reply,
+                          store::LayerWriter& layers) {
+  std::vector<store::Top> tops = TRY(TakeTops(request.tops(), fds));
+  if (tops.size() != disks_.size()) return Fail("each disk needs a top");
+  for (store::Disk& disk : disks_) TRY(disk.Compact());
+  GuestMemory::Supplies supplies = TRY(memory_->PrepareFork());
+  auto [near, far] = TRY(SocketPair(SOCK_STREAM));
+
+  const auto start = Clock::now();
+  Freezer freezer(std::move(near));
+  board_->ConnectToAgent(std::move(far));
+  if (auto frozen = freezer.Freeze(std::chrono::milliseconds(request.freeze_timeout_ms()));
+      !frozen) {
+    reply.set_code(Reply::NOT_FROZEN);
+    return frozen;
+  }
+  reply.mutable_captured()->set_freeze_us(MicrosSince(start));
+
+  Result<> result = processors_.Pause(After(kPauseTimeout));
+  if (result) result = CaptureFrozen(std::move(supplies), std::move(tops), reply, layers);
+  freezer.Thaw();
+  processors_.Resume();
+  reply.mutable_captured()->set_pause_us(MicrosSince(start));
+  memory_->Resume();
+  return result;
+}
+
+Result<> Machine::CaptureFrozen(GuestMemory::Supplies supplies, std::vector<store::Top> tops,
+                                Reply& reply, store::LayerWriter& layers) {
+  Captured& captured = *reply.mutable_captured();
+  snapshot::Snapshot& snapshot = *captured.mutable_snapshot();
+  auto start = Clock::now();
+  const Board::Hold hold = board_->HoldStill();
+  board_->Save(hold, *snapshot.mutable_machine());
+  TRY(processors_.Save(*snapshot.mutable_machine()));
+  TRY(vm_.Save(*snapshot.mutable_machine()));
+  reply.set_at_unix_ns(UnixNanos());
+  captured.set_save_us(MicrosSince(start));
+
+  start = Clock::now();
+  const MemoryFork fork = TRY(memory_->Fork(std::move(supplies)));
+  captured.set_memory_us(MicrosSince(start));
+  captured.set_bytes_copied_in_pause(fork.bytes_copied_in_pause);
+  captured.set_bytes_copied_later(fork.bytes_copied_later);
+  captured.set_background_copy(memory_->copies_in_background());
+  snapshot.set_memory_bytes(memory_->bytes().size());
+  *snapshot.mutable_memory() = layers.Add(fork.map);
+
+  for (size_t i = 0; i < disks_.size(); ++i) {
+    const store::DiskState state = disks_[i].Fork(std::move(tops[i]));
+    snapshot::Disk& disk = *snapshot.add_disks();
+    disk.set_bytes(state.bytes);
+    disk.set_base(layers.Add(state.base));
+    *disk.mutable_map() = layers.Add(state.map);
+  }
+  return {};
+}
+
+Result<Usage> Machine::Inspect() const {
+  const MemoryUsage memory = TRY(memory_->Usage());
+  Usage usage;
+  usage.set_private_bytes(memory.private_bytes);
+  for (const auto& [inode, bytes] : memory.layers) {
+    Usage::Layer& layer = *usage.add_layers();
+    layer.set_inode(inode);
+    layer.set_bytes(bytes);
+  }
+  for (const store::Disk& disk : disks_) usage.set_disk_bytes(usage.disk_bytes() + disk.TopBytes());
+  return usage;
+}
+
+void Machine::Stop() {
+  (void)processors_.Pause(Clock::now());
+  if (memory_) memory_->AwaitCopies();
+}
+
+void Machine::Mmio(uint64_t address, std::span<uint8_t> data, bool write) {
+  board_->Mmio(address, data, write);
+}
+
+void Machine::Port(uint16_t port, std::span<uint8_t> data, bool write) {
+  constexpr uint8_t kSleepEnable = 0x20;
+  if (port == kSleepPort && write && (data[0] & kSleepEnable) != 0) Halt("the guest powered off");
+  board_->Port(port, data, write);
+}
+
+void Machine::Halt(const std::string& reason) {
+  Log(Cat("ramet-vmm: ", reason, "\n"));
+  eventfd_write(halted_.get(), 1);
+}
+
+}  // namespace ramet::vmm

@@ -1,0 +1,57 @@
+// One virtual machine: dormant at first, then booted or restored, and captured any number of times.
+#pragma once
+
+#include <atomic>
+
+#include "proto/vmm.pb.h"
+#include "shim/store/layer_table.h"
+#include "shim/vmm/board.h"
+#include "shim/vmm/kvm/processors.h"
+
+namespace ramet::vmm {
+
+// Lasts as long as the process. Boot, Restore and Capture are for one thread at a time.
+class Machine : private Bus {
+ public:
+  // Does all that doesn't depend on the guest, and opens all that it will need from the host.
+  static Result<std::unique_ptr<Machine>> Create(Fd tap);
+
+  // One of these, once. Restore returns when the guest's clocks started.
+  Result<> Boot(const vmm::Boot& request, std::vector<Fd>& fds);
+  Result<int64_t> Restore(const vmm::Restore& request, std::vector<Fd>& fds);
+
+  // Null while dormant.
+  Board* board() const { return board_.get(); }
+  // Readable once the guest has stopped for good.
+  int halted_fd() const { return halted_.get(); }
+
+  // The layers that `reply` names are in `layers`, which was made for its snapshot.
+  Result<> Capture(const vmm::Capture& request, std::vector<Fd>& fds, Reply& reply,
+                   store::LayerWriter& layers);
+  Result<Usage> Inspect() const;
+  // Stops the guest, and returns when no other VM depends on this process.
+  void Stop();
+
+ private:
+  Machine(Vm vm, MemoryHost host, Fd tap, Fd halted);
+
+  Result<> Assemble(const snapshot::Snapshot& snapshot, std::vector<store::Top> tops,
+                    std::vector<Fd>& fds);
+  Result<> CaptureFrozen(GuestMemory::Supplies supplies, std::vector<store::Top> tops, Reply& reply,
+                         store::LayerWriter& layers);
+
+  void Mmio(uint64_t address, std::span<uint8_t> data, bool write) override;
+  void Port(uint16_t port, std::span<uint8_t> data, bool write) override;
+  void Halt(const std::string& reason) override;
+
+  const Vm vm_;
+  MemoryHost host_;
+  Fd tap_;
+  const Fd halted_;
+  Processors processors_;
+  std::unique_ptr<GuestMemory> memory_;
+  std::deque<store::Disk> disks_;
+  std::unique_ptr<Board> board_;
+};
+
+}  // namespace ramet::vmm

@@ -1,0 +1,98 @@
+// A VM's RAM, and its copy-on-write fork.
+//
+// RAM is one range of host addresses with two kinds of extent. Inherited ones are private mappings
+// of layers that other VMs map too. All the rest is a shared mapping of the VM's own memfd, which
+// a fork turns into a layer without copying it.
+#pragma once
+
+#include <future>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "shim/vmm/memory/copier.h"
+#include "shim/vmm/memory/pager.h"
+#include "shim/vmm/memory/plan.h"
+
+namespace ramet::vmm {
+
+// What guest memory needs from the host's file system, opened ahead.
+struct MemoryHost {
+  static Result<MemoryHost> Open();
+
+  Fd pagemap;
+  // Without it, forks copy everything in the pause.
+  Fd userfaultfd;
+};
+
+struct MemoryFork {
+  ExtentMap map;
+  uint64_t bytes_copied_in_pause = 0;
+  uint64_t bytes_copied_later = 0;
+};
+
+struct MemoryUsage {
+  uint64_t private_bytes = 0;
+  std::vector<store::FileUsage> layers;
+};
+
+// Thread-safe.
+class GuestMemory {
+ public:
+  // The descriptors and address space that one fork needs, made before the pause.
+  struct Supplies {
+    Fd own;
+    Fd now;
+    Fd later;
+    Fd later_writer;
+    std::pair<Fd, Fd> joins;
+    std::unique_ptr<Mapping> aside;
+  };
+
+  // `size` is a multiple of kHugePageBytes. Fails with kLayerLost if `inherited` can't be
+  // completed.
+  static Result<std::unique_ptr<GuestMemory>> Create(MemoryHost host, uint64_t size,
+                                                     ExtentMap inherited, FatalHandler fatal,
+                                                     ForkLimits limits = {});
+
+  std::span<char> bytes() const { return {mapping_.data(), mapping_.size()}; }
+  bool copies_in_background() const { return pager_ != nullptr; }
+
+  Result<Supplies> PrepareFork() const;
+  // Nothing may touch the memory meanwhile, and Resume must follow. An error leaves it unchanged.
+  Result<MemoryFork> Fork(Supplies supplies);
+  // Starts the work that the last Fork left for after the pause.
+  void Resume();
+  // Returns when no other VM depends on this process any more.
+  void AwaitCopies();
+
+  // Gives pages that the guest has freed back to the node. Their contents become arbitrary.
+  void Discard(Range range);
+  Result<MemoryUsage> Usage() const;
+
+ private:
+  GuestMemory(Fd pagemap, Mapping mapping, FatalHandler fatal, ForkLimits limits);
+
+  std::vector<Range> OwnRanges() const { return inherited_.Holes({0, mapping_.size()}); }
+  std::vector<Range> InheritedRanges() const {
+    return Subtract({{0, mapping_.size()}}, OwnRanges());
+  }
+  Result<> MapOwn() const;
+  Result<> MapInherited(const LayerRef& layer, const std::vector<Range>& ranges);
+  Result<> RetireOwn(const std::vector<Range>& ranges, Fd next, const Mapping& aside);
+  Result<std::unique_ptr<Copier>> MoveAside(const std::vector<Range>& ranges, Supplies& supplies);
+
+  const Fd pagemap_;
+  const Mapping mapping_;
+  const FatalHandler fatal_;
+  const ForkLimits limits_;
+  std::unique_ptr<Pager> pager_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  Fd own_;
+  ExtentMap inherited_;
+  std::packaged_task<void()> after_pause_;
+  std::list<std::future<void>> finishing_;
+};
+
+}  // namespace ramet::vmm

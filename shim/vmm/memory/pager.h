@@ -1,0 +1,47 @@
+// Holds back each access to a missing page of an unfinished layer until its copier has written it.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "shim/vmm/memory/demand.h"
+
+namespace ramet::vmm {
+
+// Told, on the pager's thread, that memory can never be completed. The accesses stay held back;
+// it must end the process, because closing the userfaultfd would let them read zeros.
+using FatalHandler = std::function<void(const Error&)>;
+
+// Thread-safe.
+class Pager {
+ public:
+  // Fails, with the reason, if this node can't copy in the background safely.
+  static Result<Fd> OpenUserfaultfd();
+
+  static Result<std::unique_ptr<Pager>> Start(Fd userfaultfd, const Mapping& memory,
+                                              FatalHandler fatal);
+  ~Pager();
+
+  // `ranges` have just been mapped from `channel`'s layer, and nothing has touched them.
+  Result<> Guard(DemandChannel channel, const std::vector<Range>& ranges);
+
+ private:
+  Pager(Fd userfaultfd, Fd wake_up, const Mapping& memory, FatalHandler fatal);
+
+  Result<> Loop(const std::stop_token& stop);
+  void ForwardFaults();
+  void Wake(Range range) const;
+
+  const Fd userfaultfd_;
+  const Fd wake_up_;
+  const Mapping& memory_;
+  std::mutex mutex_;  // Guards the next two. Only the thread removes channels.
+  ExtentMap unfinished_;
+  std::list<DemandChannel> channels_;
+  std::jthread thread_;
+};
+
+}  // namespace ramet::vmm

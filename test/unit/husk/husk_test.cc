@@ -1,0 +1,109 @@
+#include <sys/socket.h>
+
+#include "lib/base/frame.h"
+#include "shim/husk/checks.h"
+#include "shim/husk/failure.h"
+#include "shim/husk/feed.h"
+#include "shim/husk/metering.h"
+#include "shim/husk/wake.h"
+#include "test/unit/results.h"
+
+namespace ramet::husk {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+const std::vector<std::string> kAllSteps = {"entropy",    "clock",   "hostname",
+                                            "machine-id", "boot-id", "ssh-host-keys",
+                                            "cloud-init", "address", "network-tables"};
+
+std::string ReportWithout(const std::string& missing) {
+  agent::Response response;
+  for (const std::string& step : kAllSteps) {
+    if (step != missing) response.mutable_identity()->add_applied(step);
+  }
+  return EncodeFrame(response.SerializeAsString());
+}
+
+// The reason and the message, or "ok".
+std::string Verdict(const std::string& answer, agent::IdentityMode mode) {
+  const auto [host, guest] = Must(SocketPair(SOCK_STREAM));
+  Must(WriteAll(guest.get(), answer));
+  agent::IdentityReport report;
+  const Result<> result = AwaitIdentity(host, mode, After(20ms), report);
+  if (result) return Cat("ok, ", report.failed_size(), " failed");
+  EXPECT_EQ(ToFailure(result.error()).reason(), Failure::IDENTITY_RESET_FAILED);
+  return result.error().message;
+}
+
+TEST(Identity, AnUnconfirmedReseedFailsInEveryMode) {
+  for (const auto mode : {agent::UNIQUE, agent::BEST_EFFORT, agent::PRESERVE}) {
+    EXPECT_EQ(Verdict(ReportWithout(""), mode), "ok, 0 failed");
+    EXPECT_THAT(Verdict(ReportWithout("entropy"), mode), HasSubstr("entropy: not done"));
+    EXPECT_THAT(Verdict("", mode), HasSubstr("timed out"));
+    EXPECT_THAT(Verdict("rubbish", mode), HasSubstr("over the limit"));
+    EXPECT_THAT(Verdict(EncodeFrame(""), mode), HasSubstr("made no sense"));
+  }
+}
+
+TEST(Identity, AStepThatAnOlderAgentLacksCountsAsFailed) {
+  EXPECT_THAT(Verdict(ReportWithout("boot-id"), agent::UNIQUE), HasSubstr("boot-id: not done"));
+  EXPECT_EQ(Verdict(ReportWithout("boot-id"), agent::BEST_EFFORT), "ok, 1 failed");
+  EXPECT_EQ(Verdict(ReportWithout("boot-id"), agent::PRESERVE), "ok, 0 failed");
+}
+
+TEST(Meter, CountsASharedLayerOnce) {
+  const Bill bill = Meter({{"n", "a", 1, {{7, 900}, {8, 50}}},
+                           {"n", "b", 2, {{7, 900}}},
+                           {.layers = {{7, 900}, {9, 4000}}}});
+  EXPECT_EQ(bill.total_bytes, 1 + 2 + 900 + 50 + 4000);
+  ASSERT_EQ(bill.sandboxes.size(), 2);
+  EXPECT_EQ(bill.sandboxes[0].unique_bytes, 51);
+  EXPECT_EQ(bill.sandboxes[0].shared_bytes, 900);
+  EXPECT_EQ(bill.sandboxes[0].share_bytes, 300);
+  EXPECT_EQ(bill.sandboxes[1].unique_bytes, 2);
+}
+
+TEST(Feed, GivesEverythingAndThenOnlyTheLatestChanges) {
+  Feed feed;
+  Vm a, b;
+  a.mutable_ref()->set_id("a");
+  b.mutable_ref()->set_id("b");
+  feed.Put(a);
+  Feed::Watcher watcher(feed);
+  NodeUpdate update = watcher.Next(Clock::now()).value();
+  EXPECT_TRUE(update.complete());
+  EXPECT_EQ(update.vms_size(), 1);
+  EXPECT_FALSE(watcher.Next(Clock::now()));
+
+  feed.Put(b);
+  b.set_state(Vm::RUNNING);
+  feed.Put(b);
+  feed.RemoveVm(a.ref());
+  update = watcher.Next(Clock::now()).value();
+  EXPECT_FALSE(update.complete());
+  ASSERT_EQ(update.vms_size(), 1);
+  EXPECT_EQ(update.vms(0).state(), Vm::RUNNING);
+  EXPECT_EQ(update.deleted_vms(0).id(), "a");
+}
+
+TEST(Check, RefusesPathsOddShapesAndControlRequests) {
+  StartRequest start;
+  start.mutable_ref()->set_ns("team");
+  start.mutable_ref()->set_id("../x");
+  EXPECT_THAT(ErrorOf(Check(start)), HasSubstr("the id \"../x\""));
+  start.mutable_ref()->set_id("x");
+  start.mutable_image()->mutable_shape()->set_cpus(9);
+  EXPECT_EQ(ErrorOf(Check(start)), "the number of CPUs is 9, not 1 to 8");
+
+  CallRequest call;
+  *call.mutable_ref() = start.ref();
+  call.mutable_request()->mutable_freeze();
+  EXPECT_THAT(ErrorOf(Check(call)), HasSubstr("only requests about processes"));
+  call.mutable_request()->mutable_list();
+  Must(Check(call));
+}
+
+}  // namespace
+}  // namespace ramet::husk

@@ -1,0 +1,249 @@
+#include <linux/virtio_blk.h>
+#include <linux/virtio_config.h>
+#include <linux/virtio_mmio.h>
+#include <sys/socket.h>
+
+#include "shim/vmm/devices/block.h"
+#include "shim/vmm/devices/rng.h"
+#include "shim/vmm/devices/serial.h"
+#include "shim/vmm/devices/vsock.h"
+#include "test/unit/results.h"
+
+namespace ramet::vmm {
+namespace {
+
+constexpr uint64_t kRamBytes = 1 << 20;
+constexpr uint16_t kQueueSize = 8;
+constexpr uint64_t kBuffers = 0x10000;
+
+struct Buffer {
+  uint64_t address;
+  uint32_t length;
+  uint16_t flags = 0;
+  uint16_t next = 0;
+};
+constexpr uint16_t kNext = 1, kWritable = 2;
+
+// Plays the guest's driver. Queue N has its three rings at 0x1000 * (N + 1).
+class Driver {
+ public:
+  explicit Driver(std::unique_ptr<Device> device) { Plug(std::move(device)); }
+
+  void Plug(std::unique_ptr<Device> device) {
+    mmio =
+        std::make_unique<VirtioMmio>(std::move(device), GuestView(ram), [this] { ++interrupts; });
+  }
+
+  void Start(uint32_t queues) {
+    for (uint32_t queue = 0; queue < queues; ++queue) {
+      Set(VIRTIO_MMIO_QUEUE_SEL, queue);
+      Set(VIRTIO_MMIO_QUEUE_NUM, kQueueSize);
+      Set(VIRTIO_MMIO_QUEUE_DESC_LOW, Rings(queue));
+      Set(VIRTIO_MMIO_QUEUE_AVAIL_LOW, Rings(queue) + 0x400);
+      Set(VIRTIO_MMIO_QUEUE_USED_LOW, Rings(queue) + 0x800);
+      Set(VIRTIO_MMIO_QUEUE_READY, 1);
+    }
+    Set(VIRTIO_MMIO_STATUS, VIRTIO_CONFIG_S_DRIVER_OK);
+  }
+
+  void Set(uint64_t offset, uint32_t value) {
+    mmio->Access(offset, {reinterpret_cast<uint8_t*>(&value), sizeof value}, true);
+  }
+
+  bool broken() const { return (mmio->Save().status() & VIRTIO_CONFIG_S_NEEDS_RESET) != 0; }
+
+  template <typename T>
+  T& At(uint64_t address) {
+    return *reinterpret_cast<T*>(&ram[address]);
+  }
+
+  void Offer(uint32_t queue, const std::vector<Buffer>& chain) {
+    std::ranges::copy(chain, &At<Buffer>(Rings(queue)));
+    auto& index = At<uint16_t>(Rings(queue) + 0x402);
+    At<uint16_t>(Rings(queue) + 0x404 + 2 * (index++ % kQueueSize)) = 0;
+    Set(VIRTIO_MMIO_QUEUE_NOTIFY, queue);
+  }
+
+  uint16_t completed(uint32_t queue) { return At<uint16_t>(Rings(queue) + 0x802); }
+  static uint32_t Rings(uint32_t queue) { return 0x1000 * (queue + 1); }
+
+  std::vector<char> ram = std::vector<char>(kRamBytes);
+  std::unique_ptr<VirtioMmio> mmio;
+  int interrupts = 0;
+};
+
+TEST(GuestView, FindsOnlyWhatIsWhollyRam) {
+  char* const base = reinterpret_cast<char*>(uintptr_t{1} << 40);
+  const GuestView view({base, kHoleStart + 4096});
+  EXPECT_EQ(view.Find(kHoleStart - 8, 8), base + kHoleStart - 8);
+  EXPECT_EQ(view.Find(kHoleEnd, 4096), base + kHoleStart);
+  EXPECT_EQ(view.Find(kHoleStart - 8, 9), nullptr);
+  EXPECT_EQ(view.Find(kHoleStart, 1), nullptr);
+  EXPECT_EQ(view.Find(kHoleEnd, 4097), nullptr);
+  EXPECT_EQ(view.Find(8, UINT64_MAX), nullptr);
+  EXPECT_EQ(view.Find(UINT64_MAX, 2), nullptr);
+}
+
+TEST(Virtio, ABadChainStopsTheDeviceUntilItIsReset) {
+  const std::vector<std::vector<Buffer>> chains = {{{kRamBytes - 4, 8, kWritable}},
+                                                   {{UINT64_MAX - 1, 8, kWritable}},
+                                                   {{kBuffers, 8, kNext, 0}},
+                                                   {{kBuffers, 8, kNext, kQueueSize}},
+                                                   {{kBuffers, 16, 4}}};
+  for (const auto& chain : chains) {
+    Driver driver(std::make_unique<Rng>());
+    driver.Start(1);
+    driver.Offer(0, chain);
+    EXPECT_TRUE(driver.broken());
+    EXPECT_EQ(driver.completed(0), 0);
+
+    driver.Set(VIRTIO_MMIO_STATUS, 0);
+    std::ranges::fill(driver.ram, 0);
+    driver.Start(1);
+    driver.Offer(0, {{kBuffers, 8, kWritable}});
+    EXPECT_EQ(driver.completed(0), 1);
+    EXPECT_NE(driver.At<uint64_t>(kBuffers), 0);
+  }
+}
+
+TEST(Virtio, RefusesBadRings) {
+  for (const auto& [offset, value] : {std::pair(VIRTIO_MMIO_QUEUE_NUM, 0U),
+                                      {VIRTIO_MMIO_QUEUE_NUM, 6},
+                                      {VIRTIO_MMIO_QUEUE_NUM, 16},
+                                      {VIRTIO_MMIO_QUEUE_USED_LOW, kRamBytes - 8},
+                                      {VIRTIO_MMIO_QUEUE_AVAIL_LOW, 1},
+                                      {VIRTIO_MMIO_QUEUE_DESC_HIGH, 1}}) {
+    Driver driver(std::make_unique<Rng>());
+    driver.Start(1);
+    driver.Set(offset, value);
+    EXPECT_TRUE(driver.broken()) << offset << " " << value;
+  }
+}
+
+class BlockTest : public testing::Test {
+ protected:
+  BlockTest() { driver.Start(1); }
+
+  uint8_t Request(uint32_t type, uint64_t sector, uint32_t length) {
+    driver.At<virtio_blk_outhdr>(kBuffers) = {.type = type, .sector = sector};
+    const uint16_t flags = kNext | (type == VIRTIO_BLK_T_IN ? kWritable : 0);
+    driver.Offer(
+        0, {{kBuffers, 16, kNext, 1}, {kData, length, flags, 2}, {kBuffers + 16, 1, kWritable}});
+    return driver.At<uint8_t>(kBuffers + 16);
+  }
+
+  static constexpr uint64_t kData = kBuffers + 4096;
+  store::Disk disk{{16384, std::make_shared<const store::Layer>(
+                               store::Layer{Must(store::MakeTop("/tmp")).read})},
+                   Must(store::MakeTop("/tmp"))};
+  Driver driver{std::make_unique<Block>(disk, "disk0")};
+};
+
+TEST_F(BlockTest, GoesOnAfterARestore) {
+  driver.ram[kData] = 'x';
+  EXPECT_EQ(Request(VIRTIO_BLK_T_OUT, 8, 4096), VIRTIO_BLK_S_OK);
+  const snapshot::Virtio saved = driver.mmio->Save();
+  driver.Plug(std::make_unique<Block>(disk, "disk0"));
+  Must(driver.mmio->Restore(saved));
+  EXPECT_EQ(driver.mmio->Save().SerializeAsString(), saved.SerializeAsString());
+
+  EXPECT_EQ(Request(VIRTIO_BLK_T_IN, 0, 8192), VIRTIO_BLK_S_OK);
+  EXPECT_EQ(driver.ram[kData], 0);
+  EXPECT_EQ(driver.ram[kData + 4096], 'x');
+  EXPECT_EQ(driver.completed(0), 2);
+  EXPECT_EQ(driver.interrupts, 2);
+}
+
+TEST_F(BlockTest, RefusesWhatIsOutsideTheDisk) {
+  EXPECT_EQ(Request(VIRTIO_BLK_T_OUT, 24, 8192), VIRTIO_BLK_S_IOERR);
+  EXPECT_EQ(Request(VIRTIO_BLK_T_OUT, uint64_t{1} << 55, 4096), VIRTIO_BLK_S_IOERR);
+  EXPECT_EQ(Request(VIRTIO_BLK_T_IN, 1, 4096), VIRTIO_BLK_S_IOERR);
+  EXPECT_EQ(Request(99, 0, 4096), VIRTIO_BLK_S_UNSUPP);
+  EXPECT_EQ(disk.TopBytes(), 0);
+}
+
+class VsockTest : public testing::Test {
+ protected:
+  VsockTest() { driver.Start(2); }
+
+  std::unique_ptr<Device> NewDevice() {
+    auto device = Must(Vsock::Create());
+    vsock = device.get();
+    return device;
+  }
+
+  Fd Connect() {
+    auto [near, far] = Must(SocketPair(SOCK_STREAM));
+    vsock->Connect(std::move(far), 1024);
+    return std::move(near);
+  }
+
+  // The next packet for the guest, as "operation:host port:payload".
+  std::string Receive() {
+    const uint16_t before = driver.completed(0);
+    driver.Offer(0, {{kBuffers, 4096, kWritable}});
+    if (driver.completed(0) == before) return "nothing";
+    const auto header = driver.At<virtio_vsock_hdr>(kBuffers);
+    return Cat(+header.op, ":", +header.src_port, ":",
+               std::string(&driver.ram[kBuffers + sizeof header], header.len));
+  }
+
+  void Send(uint32_t port, uint32_t claimed, uint32_t actual) {
+    driver.At<virtio_vsock_hdr>(2 * kBuffers) = {
+        .src_port = 1024, .dst_port = port, .len = claimed, .op = VIRTIO_VSOCK_OP_RW};
+    driver.Offer(1, {{2 * kBuffers, static_cast<uint32_t>(sizeof(virtio_vsock_hdr)) + actual}});
+  }
+
+  Vsock* vsock = nullptr;
+  Driver driver{NewDevice()};
+};
+
+TEST_F(VsockTest, DeliversWhatTheHostWroteBeforeItClosed) {
+  Must(WriteAll(Connect().get(), "hello"));
+  EXPECT_EQ(Receive(), "1:1:");
+  EXPECT_EQ(Receive(), "5:1:hello");
+  EXPECT_EQ(Receive(), "3:1:");
+}
+
+TEST_F(VsockTest, ARestoreResetsOldConnectionsBeforeItMakesNewOnes) {
+  const Fd old = Connect();
+  EXPECT_EQ(Receive(), "1:1:");
+  const snapshot::Virtio saved = driver.mmio->Save();
+  driver.Plug(NewDevice());
+  Must(driver.mmio->Restore(saved));
+  const Fd fresh = Connect();
+  EXPECT_EQ(Receive(), "3:1:");
+  EXPECT_EQ(Receive(), "1:2:");
+}
+
+TEST_F(VsockTest, ResetsAGuestThatLiesOrOverrunsItsWindow) {
+  for (const auto& [claimed, actual] :
+       {std::pair(9U, 8U), {Vsock::kWindowBytes + 1, Vsock::kWindowBytes + 1}}) {
+    const Fd host = Connect();
+    const std::string port = Receive().substr(2, 1);
+    Send(std::stoi(port), claimed, actual);
+    EXPECT_EQ(Receive(), "3:" + port + ":");
+    char byte = 0;
+    EXPECT_EQ(recv(host.get(), &byte, 1, MSG_DONTWAIT), 0);
+  }
+}
+
+TEST(Serial, GivesLinesAndRaisesAPendingInterruptAgainAfterARestore) {
+  std::string output;
+  int interrupts = 0;
+  const auto make = [&] {
+    return Serial([&](std::string_view line) { output += line; }, [&] { ++interrupts; });
+  };
+  Serial first = make();
+  for (const char c : std::string("ok\r\n")) first.Write(0, c);
+  EXPECT_EQ(output, "ok\n");
+  first.Write(1, 2);
+  Serial second = make();
+  second.Restore(first.Save());
+  EXPECT_EQ(interrupts, 2);
+  EXPECT_EQ(second.Read(2), 2);
+  EXPECT_EQ(second.Read(2), 1);
+}
+
+}  // namespace
+}  // namespace ramet::vmm
