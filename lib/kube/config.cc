@@ -66,7 +66,8 @@ Result<> Reading(const fs::path& file, const Read& read) {
   } catch (const YAML::BadConversion& error) {
     return Fail(file.string(), ", line ", error.mark.line + 1, ": the value has the wrong type");
   } catch (const YAML::Exception& error) {
-    return Fail(file.string(), ", line ", error.mark.line + 1, ": ", Printable(error.msg));
+    return Fail(file.string(), ", line ", error.mark.line + 1,
+                ": not valid YAML: ", Printable(error.msg));
   }
 }
 
@@ -107,8 +108,8 @@ Result<Entry> Find(Kubeconfig& kubeconfig, const std::string& kind, const std::s
   if (entries.contains(name)) return entries.at(name);
   std::string known;
   for (const auto& [other, entry] : entries) known += Cat(known.empty() ? "" : ", ", other);
-  return Fail("no ", kind, " \"", Printable(name), "\" in ", kubeconfig.files, " (there is ",
-              known.empty() ? "none" : Printable(known), ")");
+  return Fail("no ", kind, " \"", name, "\" in ", kubeconfig.files, " (there is ",
+              known.empty() ? "none" : known, ")");
 }
 
 // From `<key>-data`, or else from the file that `<key>` names.
