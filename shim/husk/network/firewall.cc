@@ -1,8 +1,13 @@
 #include "shim/husk/network/firewall.h"
 
 #include <nftables/libnftables.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+
+#include <array>
 
 #include "lib/base/random.h"
+#include "shim/husk/network/netlink.h"
 
 namespace ramet::husk {
 namespace {
@@ -91,6 +96,9 @@ table inet ramet {
 }
 )";
 
+// Succeeds if the table is there.
+constexpr const char* kProbe = "list map inet ramet policies";
+
 std::string ChainScript(std::string_view name, const std::string& rules) {
   return Cat("table inet ramet {\nchain ", name, " {\n", rules, "}\n}\n");
 }
@@ -132,8 +140,10 @@ Firewall::Firewall(std::string ruleset, std::string chain_prefix)
 Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, ServicePorts ports) {
   std::unique_ptr<Firewall> firewall(
       new Firewall(Ruleset(plan, ports), Cat("policy-", Hex(TRY(RandomBytes(4))), '-')));
+  firewall->stop_ = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
+  Fd watch = TRY(WatchNftables());
   std::string script;
-  if (firewall->Run("list map inet ramet policies")) {
+  if (firewall->Run(kProbe)) {
     firewall->has_inherited_ = true;
     for (const char* chain : {"refuse", "closed", "sources", "egress", "dns", "translate", "input",
                               "forward", "admit", "leave", "disguise"}) {
@@ -141,7 +151,30 @@ Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, Serv
     }
   }
   TRY(firewall->Run(script + firewall->ruleset_));
+  firewall->guard_ = std::thread(&Firewall::Guard, firewall.get(), std::move(watch));
   return firewall;
+}
+
+Firewall::~Firewall() {
+  if (!guard_.joinable()) return;
+  eventfd_write(stop_.get(), 1);
+  guard_.join();
+}
+
+void Firewall::Guard(const Fd& watch) {
+  for (bool failed = false;;) {
+    std::array<pollfd, 2> fds{{{stop_.get(), POLLIN}, {watch.get(), POLLIN}}};
+    (void)Poll(fds, failed ? After(std::chrono::seconds(1)) : kNoDeadline);
+    if (fds[0].revents != 0) return;
+    if (!MayHaveLostTable(watch) && !failed) continue;
+    const std::scoped_lock lock(mutex_);
+    failed = false;
+    if (Run(kProbe)) continue;
+    const Result<> rebuilt = Rebuild();
+    failed = !rebuilt;
+    spdlog::error("something removed the nftables table inet ramet; {}",
+                  rebuilt ? "it is back" : rebuilt.error().message);
+  }
 }
 
 Result<> Firewall::Set(Address guest, const std::string& rules) {
@@ -176,8 +209,11 @@ Result<> Firewall::Set(Address guest, const std::string& rules) {
 
 Result<> Firewall::DropInherited() {
   const std::scoped_lock lock(mutex_);
-  if (!has_inherited_) return {};
-  std::string script = "delete table inet ramet\n" + ruleset_;
+  return has_inherited_ ? Rebuild() : Result<>();
+}
+
+Result<> Firewall::Rebuild() {
+  std::string script = "add table inet ramet\ndelete table inet ramet\n" + ruleset_;
   for (const auto& [rules, chain] : chains_) script += ChainScript(chain.name, rules);
   for (const auto& [guest, chain] : guests_) script += Element("add", guest, chain->second.name);
   TRY(Run(script));

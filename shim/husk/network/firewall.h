@@ -1,4 +1,5 @@
-// The nftables table `inet ramet`. It is never removed, so it holds while no husk runs.
+// The nftables table `inet ramet`. It is never removed, so it holds while no husk runs, and it is
+// put back if something else removes it, as `nft flush ruleset` does.
 //
 // Its rules are the same for every tap. Only a guest that is allowed something has an entry of its
 // own, in a map that leads to a chain shared by all guests with the same rules.
@@ -8,7 +9,9 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 
+#include "lib/base/fd.h"
 #include "shim/husk/network/addresses.h"
 
 struct nft_ctx;
@@ -26,6 +29,7 @@ class Firewall {
  public:
   // Guests keep the rules that the last husk gave them, until DropInherited.
   static Result<std::unique_ptr<Firewall>> Create(const AddressPlan& plan, ServicePorts ports);
+  ~Firewall();
 
   // `rules` is Policy::NftRules.
   Result<> Set(Address guest, const std::string& rules);
@@ -41,11 +45,16 @@ class Firewall {
   using Chains = std::map<std::string, Chain>;
 
   Firewall(std::string ruleset, std::string chain_prefix);
+  void Guard(const Fd& watch);
+  // These need the lock.
+  Result<> Rebuild();
   Result<> Run(const std::string& script);
 
   const std::string ruleset_;
   // Differs from the last husk's.
   const std::string chain_prefix_;
+  Fd stop_;
+  std::thread guard_;
 
   std::mutex mutex_;  // Guards the rest.
   std::unique_ptr<nft_ctx, void (*)(nft_ctx*)> context_;

@@ -56,8 +56,13 @@ NameService::~NameService() {
   thread_.join();
 }
 
+std::unique_lock<std::mutex> NameService::Lock() {
+  const std::scoped_lock turn(turnstile_);
+  return std::unique_lock(mutex_);
+}
+
 void NameService::SetPolicy(Address guest, const Policy& policy) {
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock = Lock();
   std::shared_ptr<Guest>& entry = guests_[guest];
   if (!entry) entry = std::make_shared<Guest>(Guest{policy, WildcardNames(plan_.wildcard_names())});
   entry->policy = policy;
@@ -67,7 +72,7 @@ void NameService::SetPolicy(Address guest, const Policy& policy) {
 }
 
 void NameService::Forget(Address guest) {
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock = Lock();
   const auto [begin, end] = TunnelsOf(guest);
   tunnels_.erase(begin, end);
   guests_.erase(guest);
@@ -89,7 +94,7 @@ void NameService::Serve() {
                                {resolver_->fd(), POLLIN}}};
     (void)Poll(fds, accepting ? lookups_due : std::min(lookups_due, accept_from_));
     if (fds[0].revents != 0) return;
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock = Lock();
     if (fds[1].revents != 0) ReadQuery();
     if (fds[2].revents != 0) Accept();
     if (fds[3].revents != 0) AdvanceTunnels();

@@ -43,6 +43,7 @@ class NameService {
 
   explicit NameService(const AddressPlan& plan) : plan_(plan) {}
 
+  std::unique_lock<std::mutex> Lock();
   void Serve();
   void ReadQuery();
   void Reply(const sockaddr_in& peer, const std::string& packet) const;
@@ -61,6 +62,8 @@ class NameService {
   Fd epoll_;
   std::thread thread_;
 
+  // Held while waiting for mutex_, so that a busy proxy can't take it back ahead of a fork.
+  std::mutex turnstile_;
   std::mutex mutex_;  // Guards the rest.
   std::unique_ptr<Resolver> resolver_;
   std::map<Address, std::shared_ptr<Guest>> guests_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <linux/ip.h>
+#include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_conntrack.h>
 #include <netlink/attr.h>
@@ -14,8 +15,8 @@
 #include <netlink/route/qdisc.h>
 #include <sys/ioctl.h>
 
+#include <array>
 #include <memory>
-#include <vector>
 
 #include "lib/base/file.h"
 
@@ -166,6 +167,24 @@ Result<> ForgetFlows(const std::function<bool(const Flow&)>& doomed) {
   TRY(Ask(reader.get(), ConntrackRequest(IPCTNL_MSG_CT_GET, NLM_F_DUMP), read)
           .In("list tracked connections"));
   return result;
+}
+
+Result<Fd> WatchNftables() {
+  const Owned<nl_sock> socket = TRY(Connect(NETLINK_NETFILTER));
+  TRY(Check(nl_socket_add_membership(socket.get(), NFNLGRP_NFTABLES), "watch nftables"));
+  return Duplicate(nl_socket_get_fd(socket.get()));
+}
+
+bool MayHaveLostTable(const Fd& watch) {
+  alignas(nlmsghdr) std::array<char, 16384> buffer;
+  auto left = static_cast<int>(recv(watch.get(), buffer.data(), buffer.size(), MSG_DONTWAIT));
+  // The kernel drops notices that aren't read in time.
+  if (left < 0) return errno == ENOBUFS;
+  for (auto* notice = reinterpret_cast<nlmsghdr*>(buffer.data()); nlmsg_ok(notice, left) != 0;
+       notice = nlmsg_next(notice, &left)) {
+    if (NFNL_MSG_TYPE(notice->nlmsg_type) == NFT_MSG_DELTABLE) return true;
+  }
+  return false;
 }
 
 }  // namespace ramet::husk

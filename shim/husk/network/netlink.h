@@ -1,4 +1,4 @@
-// The node's interfaces, routes and tracked connections. All of these are thread-safe.
+// The node's interfaces, routes and netfilter state. All of these are thread-safe.
 #pragma once
 
 #include <functional>
@@ -25,5 +25,10 @@ struct Flow {
 
 // Removes tracked connections. It reads all that the node has.
 Result<> ForgetFlows(const std::function<bool(const Flow&)>& doomed);
+
+// A socket that becomes readable on every change to nftables.
+Result<Fd> WatchNftables();
+// Reads one notice from it. Returns false only if that was surely no table's removal.
+bool MayHaveLostTable(const Fd& watch);
 
 }  // namespace ramet::husk

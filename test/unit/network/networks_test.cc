@@ -311,6 +311,18 @@ TEST_F(NetworksTest, AReusedSlotInheritsNothing) {
   EXPECT_THAT(ErrorOf(networks_->Make()), HasSubstr("all 8 networks"));
 }
 
+TEST_F(NetworksTest, RulesComeBackAfterAFlush) {
+  const auto guest = Start({{"198.51.100.1/32"}, {"a.test"}});
+  node_.Run("nft flush ruleset");
+  const Deadline deadline = After(std::chrono::seconds(10));
+  while (node_.Run("nft list tables").empty()) ASSERT_LT(Clock::now(), deadline);
+  EXPECT_EQ(ErrorOf(guest->Connect(kOther, 80)), kRefused);
+  ExpectAlive(Dial(*guest, kServer));
+  ExpectAlive(Dial(*guest, Resolve(*guest, "a.test")));
+  Must(guest->network->SetEgress({}));
+  EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
+}
+
 TEST_F(NetworksTest, RulesHoldWithoutAHuskAndThroughAdoption) {
   const std::vector<Rule> rules{{"198.51.100.1/32", {80}}, {"a.test"}};
   const auto guest = Start(rules);
