@@ -9,3 +9,5 @@ add_custom_command(OUTPUT ${initramfs} DEPENDS ramet-agent ${PROJECT_SOURCE_DIR}
                    COMMAND ${CMAKE_COMMAND} -E env RAMET_CACHE=${RAMET_CACHE}
                            ${PROJECT_SOURCE_DIR}/hack/initramfs $<TARGET_FILE:ramet-agent> ${initramfs})
 add_custom_target(initramfs ALL DEPENDS ${initramfs})
+
+ramet_unit_test(agent DEPS agent protobuf-lite)

@@ -21,7 +21,7 @@ namespace {
 // linux/fs.h, which has it, clashes with sys/mount.h.
 constexpr unsigned long kBlockDiscard = _IO(0x12, 119);
 
-// Follows the image's links, such as /var/run, so that nesting shows in the paths.
+// Follows the image's links, such as /var/run, so that an overlap shows in the paths.
 Result<std::string> MountPoint(const std::string& path) {
   std::error_code error;
   std::string real = std::filesystem::weakly_canonical(path, error);
@@ -29,6 +29,10 @@ Result<std::string> MountPoint(const std::string& path) {
   if (real.ends_with('/')) real.pop_back();
   if (!real.starts_with('/')) return Fail("a volume can't be mounted at \"", path, "\"");
   return real;
+}
+
+bool Within(const std::string& inner, const std::string& outer) {
+  return (inner + "/").starts_with(outer + "/");
 }
 
 }  // namespace
@@ -59,18 +63,19 @@ Result<> Volumes::MountAll(const agent::Boot& request, const Disks& disks, const
       volume.devices.push_back(disks.at(number));
     }
     if (volume.devices.empty()) return Fail("the volume at ", volume.path, " has no disk");
-    if (std::ranges::count(volumes_, volume.path, &Volume::path) > 0) {
-      return Fail("two volumes are mounted at ", volume.path);
+    for (const Volume& other : volumes_) {
+      if (Within(volume.path, other.path) || Within(other.path, volume.path)) {
+        return Fail("the volumes at ", volume.path, " and ", other.path, " overlap");
+      }
     }
     // A volume over /tmp stays open to all.
     struct stat covered {};
     if (stat(volume.path.c_str(), &covered) == 0) {
       volume.mode = (covered.st_mode & ALLPERMS) | S_IRWXU;
     }
+    TRY(MountEmpty(volume));
     volumes_.push_back(std::move(volume));
   }
-  std::ranges::sort(volumes_, {}, &Volume::path);
-  for (const Volume& volume : volumes_) TRY(MountEmpty(volume));
   return {};
 }
 
@@ -106,25 +111,15 @@ Result<> Volumes::EraseNextDisk(Volume& volume) {
 
 Result<> Volumes::ReplaceFresh() {
   for (Volume& volume : volumes_) {
-    struct stat top {};
-    if (!volume.fresh || stat(volume.path.c_str(), &top) < 0) continue;
-    volume.uid = top.st_uid;
-    volume.gid = top.st_gid;
-    volume.mode = top.st_mode & ALLPERMS;
-  }
-  for (Volume& volume : volumes_) {
-    // An unmount takes along the mounts inside it.
-    const bool detached = std::ranges::any_of(volumes_, [&](const Volume& outer) {
-      return outer.fresh && volume.path.starts_with(outer.path + "/");
-    });
-    if (!volume.fresh) {
-      if (detached) TRY(MountDisk(volume.devices.front(), volume.path));
-      continue;
-    }
-    // The workload may have unmounted it itself.
-    if (!detached && umount2(volume.path.c_str(), MNT_DETACH) < 0 && errno != EINVAL &&
-        errno != ENOENT) {
-      return Errno("unmount ", volume.path);
+    if (!volume.fresh) continue;
+    // The workload may have unmounted it, and even removed the directory.
+    if (struct stat top{}; stat(volume.path.c_str(), &top) == 0) {
+      volume.uid = top.st_uid;
+      volume.gid = top.st_gid;
+      volume.mode = top.st_mode & ALLPERMS;
+      if (umount2(volume.path.c_str(), MNT_DETACH) < 0 && errno != EINVAL) {
+        return Errno("unmount ", volume.path);
+      }
     }
     TRY(EraseNextDisk(volume));
     TRY(MountEmpty(volume));

@@ -16,7 +16,7 @@ Result<Disks> FindDisks();
 
 class Volumes {
  public:
-  // Mounts each volume and gives it to `owner`.
+  // Mounts each volume and gives it to `owner`. None may be inside another.
   Result<> MountAll(const agent::Boot& request, const Disks& disks, const User& owner);
 
   bool any_fresh() const;
@@ -40,7 +40,6 @@ class Volumes {
   static Result<> MountEmpty(const Volume& volume);
   static Result<> EraseNextDisk(Volume& volume);
 
-  // Each comes before those that are mounted inside it.
   std::vector<Volume> volumes_;
 };
 

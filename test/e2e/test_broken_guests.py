@@ -1,0 +1,75 @@
+"""A guest that doesn't cooperate fails its own fork, in bounded time, and nothing else."""
+
+import time
+
+import lab
+from sandboxes import GUEST_PROGRAMS
+
+# What docs/fork-correctness.md states, and what the operator and a slow node may add.
+FREEZE_SECONDS, RESUME_SECONDS, SLACK_SECONDS = 15, 30, 20
+
+# A process that writes to a frozen file system sleeps where the cgroup freezer can't stop it.
+GET_STUCK = """
+import fcntl, os, threading, time
+
+FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
+root = os.open("/", os.O_RDONLY)
+fcntl.ioctl(root, FIFREEZE, 0)
+writer = threading.Thread(target=os.mkdir, args=["/written"])
+writer.start()
+while ") D " not in open(f"/proc/self/task/{writer.native_id}/stat").read():
+    time.sleep(0.1)
+"""
+
+
+def start_with_broken_agent(ramet):
+    source = ramet.start()
+    program = (GUEST_PROGRAMS / "broken_agent.py").read_text()
+    source.exec("python3", "-c", program, flags=["--detach"])
+    lab.wait_for(
+        lambda: "out of service" in source.exec("true", check=False).stderr, "the agent to break"
+    )
+    return source
+
+
+def fork_that_will(source, answer):
+    return source.fork(env=[{"name": "ANSWER", "value": answer}], wait=False)
+
+
+def test_a_child_that_is_silent_or_answers_rubbish_fails_alone(ramet):
+    source, healthy = start_with_broken_agent(ramet), ramet.start(lab.BUSYBOX)
+    vms = lab.running_vms()
+
+    started = time.monotonic()
+    silent = fork_that_will(source, "say-nothing")
+    silent.wait_reason("Starting")
+    child = healthy.fork()
+    assert child.sh("hostname") == child.name
+    assert silent.condition()["reason"] == "Starting"
+    left = started + RESUME_SECONDS + SLACK_SECONDS - time.monotonic()
+    silent.wait_reason("IdentityResetFailed", timeout=left)
+
+    for answer in "say-rubbish", "say-too-much", "say-done", "confirm-nothing":
+        fork_that_will(source, answer).wait_reason("IdentityResetFailed", timeout=SLACK_SECONDS)
+    lab.wait_for(lambda: lab.running_vms() <= vms + 1, "the failed children's VMs to go")
+
+
+def test_a_source_whose_agent_stalls_is_not_captured_and_recovers(ramet):
+    source = start_with_broken_agent(ramet)
+    source.exec("step-aside", check=False)
+    captures = lab.metric("ramet_captures_total")
+    source.fork(wait=False).wait_reason("FreezeTimeout", timeout=FREEZE_SECONDS + SLACK_SECONDS)
+    assert lab.metric("ramet_captures_total") == captures
+    # The agent now finds the Freeze that the host gave up on, and must not stay frozen.
+    assert source.sh("hostname", timeout=60) == source.name
+
+
+def test_a_workload_that_cannot_freeze_is_thawed_again(ramet):
+    source = ramet.start_interpreter()
+    source.evaluate(GET_STUCK)
+    fork = source.fork(wait=False)
+    ready = fork.wait_reason("FreezeTimeout", timeout=FREEZE_SECONDS + SLACK_SECONDS)
+    assert "stuck in the kernel" in ready["message"]
+    assert not fork.status().get("forkSnapshotTaken")
+    source.evaluate("fcntl.ioctl(root, FITHAW, 0); writer.join()")
+    assert source.fork().sh("ls -d /written") == "/written"

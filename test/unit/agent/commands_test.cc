@@ -1,0 +1,175 @@
+#include "test/unit/agent/guest.h"
+
+namespace ramet::guest {
+namespace {
+
+using testing::EndsWith;
+using testing::HasSubstr;
+
+class Commands : public GuestTest {
+ protected:
+  static agent::Request Attach(uint32_t pid) {
+    agent::Request request;
+    request.mutable_attach()->set_pid(pid);
+    return request;
+  }
+
+  static agent::Request Input(uint32_t pid, const std::string& data) {
+    agent::Request request;
+    request.mutable_input()->set_pid(pid);
+    request.mutable_input()->set_data(data);
+    return request;
+  }
+
+  agent::Response Signal(uint32_t pid, int number) {
+    agent::Request request;
+    request.mutable_signal()->set_pid(pid);
+    request.mutable_signal()->set_number(number);
+    return Call(request).last;
+  }
+
+  agent::ProcessList List() {
+    agent::Request request;
+    request.mutable_list();
+    return Call(request).last.processes();
+  }
+};
+
+TEST_F(Commands, KeepStreamsAndExitCodeApart) {
+  const Transcript result = Call(Shell(R"(printf 'a\0\377'; printf b >&2; cat; exit 3)"));
+  EXPECT_EQ(result.out, std::string("a\0\377", 3));
+  EXPECT_EQ(result.err, "b");
+  EXPECT_EQ(result.last.exited().code(), 3);
+}
+
+TEST_F(Commands, GetTheImagesDefaultsUnderTheirOwnSettings) {
+  agent::Request request = Shell("echo $ORIGIN $HOME $(pwd)");
+  EXPECT_EQ(Call(request).out, "image / " + Path("/work\n"));
+
+  Must(Overwrite(Path("/etc/passwd"), "root:x:0:0::/root:/bin/sh\n"));
+  Must(MakeDirectories(Path("/work/below")));
+  agent::ProcessConfig& config = *request.mutable_start()->mutable_config();
+  config.set_working_directory("below");
+  config.add_env()->set_name("ORIGIN");
+  config.mutable_env(0)->set_value("request");
+  EXPECT_EQ(Call(request).out, "request /root " + Path("/work/below\n"));
+}
+
+TEST_F(Commands, InheritNoBlockedSignals) {
+  EXPECT_EQ(Call(StartRequest({"grep", "SigBlk", "/proc/self/status"})).out,
+            "SigBlk:\t0000000000000000\n");
+}
+
+TEST_F(Commands, ThatCannotStartNameTheCause) {
+  const auto expect = [&](const agent::Request& request, agent::Error::Code code, auto text) {
+    const agent::Error error = Call(request).last.error();
+    EXPECT_EQ(error.code(), code) << text;
+    EXPECT_THAT(error.message(), HasSubstr(text));
+  };
+  expect(StartRequest({"no-such-program"}), agent::Error::NOT_FOUND, "run no-such-program");
+  expect(StartRequest({"/dev/null"}), agent::Error::INVALID_ARGUMENT, "Permission denied");
+  expect(StartRequest({}), agent::Error::INVALID_ARGUMENT, "empty");
+  expect(StartRequest({"echo", {"a\0b", 3}}), agent::Error::INVALID_ARGUMENT, "NUL");
+  agent::Request request = StartRequest({"true"});
+  request.mutable_start()->mutable_config()->set_working_directory("/absent");
+  expect(request, agent::Error::INVALID_ARGUMENT, "/absent: No such file");
+  request.mutable_start()->mutable_config()->set_user("nemo");
+  expect(request, agent::Error::INVALID_ARGUMENT, "no user \"nemo\"");
+  EXPECT_EQ(List().entries_size(), 0);
+}
+
+TEST_F(Commands, TakeMoreInputThanAPipeHolds) {
+  agent::Request request = StartRequest({"wc", "-c"});
+  request.mutable_start()->set_keep_input_open(true);
+  const Fd stream = Begin(request);
+  const uint32_t pid = Next(stream).started().pid();
+  const Fd input = Begin(Input(pid, std::string(3'000'000, 'x')));
+  EXPECT_TRUE(Rest(input).last.has_done());
+  request.mutable_close_input()->set_pid(pid);
+  EXPECT_TRUE(Call(request).last.has_done());
+  EXPECT_EQ(Rest(stream).out, "3000000\n");
+  EXPECT_EQ(Call(Input(pid, "late")).last.error().code(), agent::Error::NOT_FOUND);
+}
+
+TEST_F(Commands, ThatReadNothingHoldUpOnlyTheirInput) {
+  agent::Request request = StartRequest({"sleep", "100"});
+  request.mutable_start()->set_keep_input_open(true);
+  const uint32_t pid = Next(Begin(request)).started().pid();
+  const std::string data(3 << 20, 'x');
+  const Fd first = Begin(Input(pid, data));
+  const Fd second = Begin(Input(pid, data));
+  EXPECT_EQ(Call(Input(pid, data)).last.error().code(), agent::Error::RESOURCE_EXHAUSTED);
+  EXPECT_TRUE(Silent(first));
+  Signal(pid, SIGKILL);
+  EXPECT_THAT(Rest(second).last.error().message(), HasSubstr("is closed"));
+}
+
+TEST_F(Commands, WaitForASlowReaderAndLoseNothing) {
+  const Fd slow = Begin(Shell("head -c 20000000 /dev/zero; touch finished"));
+  EXPECT_EQ(Call(Shell("echo meanwhile")).out, "meanwhile\n");
+  RunFor(300ms);
+  EXPECT_FALSE(Exists(Path("/work/finished")));
+  EXPECT_EQ(Rest(slow).out.size(), 20'000'000);
+}
+
+TEST_F(Commands, RunOnWithNoReaderAndKeepTheirLatestOutput) {
+  const uint32_t pid = Next(Begin(Shell("seq 1000000; exit 7"))).started().pid();
+  RunUntil([&] { return List().entries().empty(); });
+  const Transcript result = Call(Attach(pid));
+  EXPECT_EQ(result.out.size(), Task::kBacklogBytes);
+  EXPECT_THAT(result.out, EndsWith("\n999999\n1000000\n"));
+  EXPECT_EQ(result.last.exited().code(), 7);
+  EXPECT_EQ(Call(Attach(pid)).last.error().code(), agent::Error::NOT_FOUND);
+}
+
+TEST_F(Commands, ReturnAtOnceThoughADescendantHoldsTheirPipes) {
+  const Transcript result = Call(Shell(R"(
+      (until [ -e go ]; do sleep 0.01; done; seq 100000 && touch survived) &
+      head -c 300000 /dev/zero)"));
+  EXPECT_EQ(result.out.size(), 300'000);
+  EXPECT_TRUE(result.last.has_exited());
+  Must(WriteFile(Path("/work/go"), ""));
+  RunUntil([&] { return Exists(Path("/work/survived")); });
+}
+
+TEST_F(Commands, AreListedAttachedToAndSignalledAsAGroup) {
+  agent::Request request = Shell("(trap '' TERM; echo ready; exec sleep 100) & wait");
+  request.mutable_start()->mutable_config()->set_tag("mine");
+  const Fd first = Begin(request);
+  const uint32_t pid = Next(first).started().pid();
+  EXPECT_EQ(Next(first).output().out(), "ready\n");
+  const Fd second = Begin(Attach(pid));
+  EXPECT_EQ(Next(second).started().pid(), pid);
+  EXPECT_EQ(List().entries(0).config().tag(), "mine");
+
+  EXPECT_EQ(Signal(pid, 1000).error().code(), agent::Error::INVALID_ARGUMENT);
+  EXPECT_TRUE(Signal(pid, SIGTERM).has_done());
+  EXPECT_EQ(Rest(first).last.exited().code(), 128 + SIGTERM);
+  EXPECT_EQ(Rest(second).last.exited().signal(), SIGTERM);
+  EXPECT_TRUE(Signal(pid, SIGKILL).has_done()) << "the group still has a member";
+  EXPECT_EQ(Signal(0, 0).error().code(), agent::Error::NOT_FOUND);
+}
+
+TEST_F(Commands, AreNotHeldUpByHalfARequest) {
+  const std::string frame = EncodeFrame(Shell("echo late").SerializeAsString());
+  const Fd stalled = Connect();
+  SendBytes(stalled, frame.substr(0, 6));
+  EXPECT_EQ(Call(Shell("echo prompt")).out, "prompt\n");
+  SendBytes(stalled, frame.substr(6));
+  EXPECT_EQ(Rest(stalled).out, "late\n");
+}
+
+TEST_F(Commands, ThatAreUnknownOrMalformedGetAnError) {
+  const auto answer = [&](const std::string& bytes) {
+    const Fd socket = Connect();
+    SendBytes(socket, bytes);
+    return Rest(socket).last.error();
+  };
+  // Field 1000, a request from some later version.
+  EXPECT_EQ(answer(EncodeFrame({"\xc2\x3e\0", 3})).code(), agent::Error::UNIMPLEMENTED);
+  EXPECT_THAT(answer(EncodeFrame("\xff\xff")).message(), HasSubstr("malformed"));
+  EXPECT_THAT(answer("\xff\xff\xff\xff").message(), HasSubstr("over the limit"));
+}
+
+}  // namespace
+}  // namespace ramet::guest
