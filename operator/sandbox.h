@@ -185,7 +185,7 @@ struct ScaleUp {
 // Only the operator can write it, so it is all that the operator trusts of an object's past.
 struct Status {
   int64_t observed_generation = -1;
-  // A VM has been given to a husk if and only if this is past kPending.
+  // Once this is past kPending, its VM is never given to a husk again.
   Phase phase = Phase::kPending;
   std::vector<Condition> conditions;
   std::optional<Waiting> waiting;

@@ -79,9 +79,10 @@ Step<bool> Launch(Pass& pass) {
   return absent;
 }
 
-// Only these two reasons say that the rules of the observed generation are in force.
+// After an edit, only these two reasons say that the observed generation's rules are in force.
 bool NetworkMayBeStale(const Sandbox& sandbox) {
   const std::string_view reason = ReadyReason(sandbox.status);
+  if (sandbox.generation == 1) return false;
   return sandbox.status.observed_generation != sandbox.generation ||
          (reason != "Starting" && reason != "Running");
 }
@@ -137,7 +138,9 @@ Outcome ReconcileVm(Pass& pass) {
   status.token_secret_name = *secret;
 
   if (vm.state() == husk::Vm::STARTING) {
-    return {Outcome::kProgress, "Starting",
+    // This status is what stops a lost VM from being started again. A child can do without it,
+    // since a husk that has forgotten a VM has no fork points either.
+    return {sandbox.claims_to_be_child() ? Outcome::kQuietProgress : Outcome::kProgress, "Starting",
             status.fork_point ? "Restoring the fork point and resetting its identity."
                               : Cat("Starting from image ", sandbox.spec.source.image, ".")};
   }

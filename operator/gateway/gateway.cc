@@ -51,6 +51,10 @@ void Refuse(Response& response, const Refusal& refusal) {
   response.set_content(EncodeRefusal(refusal), "application/json");
 }
 
+Refusal BadBody() {
+  return {"invalid_argument", "the body must be JSON, whole, and of at most 3 MiB"};
+}
+
 // The VM that a request may talk to.
 struct Target {
   NodePtr node;
@@ -127,9 +131,7 @@ Result<std::pair<Target, agent::Request>, Refusal> Accept(const World& world,
     body.append(data, size);
     return body.size() <= kMaxRequestBytes;
   };
-  if (request.is_multipart_form_data() || !reader(append)) {
-    return Refusal{"invalid_argument", "the body must be JSON, whole, and of at most 3 MiB"};
-  }
+  if (request.is_multipart_form_data() || !reader(append)) return BadBody();
   const std::string user = TRY(ParseUser(request.get_header_value(http::kUserHeader),
                                          request.get_header_value("Authorization")));
   return std::pair(std::move(target),
@@ -201,13 +203,18 @@ void ServeProcess(const World& world, const Request& request, Response& response
 
 void AddRoutes(const World& world, httplib::Server& server) {
   server.set_pre_routing_handler([](const Request& request, Response& response) {
-    if ((request.method == "POST" && request.path.starts_with(kService)) ||
+    const bool process = request.path.substr(0, request.path.rfind('/') + 1) == kService;
+    if ((request.method == "POST" && process) ||
         (request.method == "GET" && request.path == "/health")) {
       return httplib::Server::HandlerResponse::Unhandled;
     }
     Refuse(response, {"unimplemented", Cat(request.method, " ", Printable(request.path, 128),
                                            " is not implemented")});
     return httplib::Server::HandlerResponse::Handled;
+  });
+  // httplib refuses a Content-Length that is too large by itself, with no body.
+  server.set_error_handler([](const Request&, Response& response) {
+    if (response.status == httplib::PayloadTooLarge_413) Refuse(response, BadBody());
   });
   server.Get("/health", [&world](const Request& request, Response& response) {
     if (const auto target = Authorize(world, request)) {
