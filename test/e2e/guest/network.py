@@ -1,0 +1,88 @@
+"""Loaded into a guest's interpreter by the tests of networks."""
+
+import errno
+import itertools
+import socket
+import threading
+import time
+
+
+def outcome(action, *arguments):
+    """The name of the error, or "ok" if there is none."""
+    try:
+        action(*arguments)
+    except socket.gaierror as error:
+        absent = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
+        return "no such name" if absent else "DNS failed"
+    except OSError as error:
+        return errno.errorcode.get(error.errno, "timed out")
+    return "ok"
+
+
+def connect(host, port):
+    # As bytes, a name needs no codec to be imported.
+    return socket.create_connection((host.encode(), port), timeout=30)
+
+
+def exchange(connection, data=b"hello\n"):
+    connection.sendall(data)
+    assert connection.recv(len(data), socket.MSG_WAITALL) == data
+
+
+def reach(host, port, data=b"hello\n"):
+    def visit():
+        with connect(host, port) as connection:
+            connection.settimeout(None)
+            exchange(connection, data)
+
+    return outcome(visit)
+
+
+def send_from(source, address, port):
+    """Sends a datagram that holds its own source address, which needn't be the guest's."""
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+        sender.bind((source, 0))
+        sender.sendto(source.encode(), (address, port))
+
+
+def ipv6_neighbours():
+    """Turns IPv6 on and asks everyone on the link to answer."""
+    for setting in ("accept_dad", "disable_ipv6"):
+        with open(f"/proc/sys/net/ipv6/conf/eth0/{setting}", "w") as file:
+            file.write("0")
+    with socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as ping:
+        ping.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_LOOP, 0)
+        ping.settimeout(2)
+        ping.sendto(b"\x80\0\0\0\0\1\0\1", (b"ff02::1", 0, 0, socket.if_nametoindex("eth0")))
+        return outcome(ping.recv, 100)
+
+
+def in_background(function, *arguments):
+    threading.Thread(target=function, args=arguments).start()
+
+
+streaming = True
+
+
+def stream(host, port):
+    """Sends numbered lines. Once the connection breaks, it says so on a new one."""
+    try:
+        with connect(host, port) as connection:
+            connection.settimeout(None)
+            for number in itertools.takewhile(lambda _: streaming, itertools.count()):
+                exchange(connection, f"{socket.gethostname()} {number}\n".encode())
+                time.sleep(0.2)
+            exchange(connection, b"end\n")
+    except OSError:
+        reach(host, port, f"{socket.gethostname()} reconnected\n".encode())
+
+
+polling = True
+polls = []
+
+
+def poll(targets):
+    while polling:
+        polls.append([reach(*target) for target in targets])
+        time.sleep(0.05)
