@@ -1,4 +1,4 @@
-"""Two processes draw random bytes nonstop. In a child, each saves its draws from around the fork."""
+"""Two processes draw random bytes nonstop. In a child, each saves those from around the fork."""
 
 import collections
 import os
