@@ -82,6 +82,9 @@ Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) con
   request.body = http::EncodeEnvelope(kube::Serialize(body));
   if (!spec.user.empty()) request.headers.emplace_back(http::kUserHeader, spec.user);
   request.headers.emplace_back("Keepalive-Ping-Interval", Cat(kKeepaliveInterval.count()));
+  // On a connection that it means to keep, the API server closes the request's body when the reply
+  // begins. Its proxy may still be reading that body, and then breaks off the reply.
+  request.headers.emplace_back("Connection", "close");
   request.patience = 3 * kKeepaliveInterval;
   http::EnvelopeReader reader;
   std::optional<int> exit_code;

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import lab
-from sandboxes import Sandbox
+from sandboxes import Sandbox, each
 
 # Prints the ID of a child that only SIGKILL ends, and that outlives its parent.
 STUBBORN = '(trap "" TERM; exec sleep 600) & sleep 0.2; echo $!; wait'
@@ -38,6 +38,11 @@ def test_bytes_and_the_exit_code_pass_unchanged(source):
     assert (result.returncode, result.stderr) == (3, b"\xff\0")
     assert result.stdout == data
     assert source.exec("sh", "-c", "kill -9 $$", check=False).returncode == 137
+
+
+def test_no_stream_is_broken_off_by_the_proxy(source):
+    words = [str(number) for number in range(60)]
+    assert each(lambda word: source.exec("cat", input=word).stdout, words) == words
 
 
 def test_a_command_need_not_read_its_input(source):
