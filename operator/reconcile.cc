@@ -114,11 +114,13 @@ void RecordEvents(const Pass& pass, const Outcome& outcome) {
              Cat("Copied the secrets of ", source, ", as secretInheritance: inherit allows."));
     }
   }
-  if (outcome.kind == Outcome::kProgress || outcome.kind == Outcome::kQuietProgress ||
-      ReadyReason(pass.status) == ReadyReason(sandbox.status)) {
-    return;
+  if (outcome.kind == Outcome::kProgress || outcome.kind == Outcome::kQuietProgress) return;
+  // A wait is reported once, however many attempts interrupt it.
+  if (pass.status.waiting && pass.status.waiting == sandbox.status.waiting) return;
+  if (ReadyReason(pass.status) != ReadyReason(sandbox.status) ||
+      IsTrue(pass.status, "Stalled") != IsTrue(sandbox.status, "Stalled")) {
+    record(!IsTrue(pass.status, "Ready"), outcome.reason, outcome.message);
   }
-  record(!IsTrue(pass.status, "Ready"), outcome.reason, outcome.message);
 }
 
 Result<> Store(Pass& pass, const Outcome& outcome) {

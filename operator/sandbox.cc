@@ -62,7 +62,7 @@ void Fields(Is<Network::Rule> auto& v, auto field) {
   field("ports", v.ports);
 }
 
-void Fields(Is<Readiness::Endpoint> auto& v, auto field) {
+void Fields(Is<Endpoint> auto& v, auto field) {
   field("port", v.port);
   field("path", v.path);
 }

@@ -81,15 +81,16 @@ struct Network {
   bool operator==(const Network&) const = default;
 };
 
+struct Endpoint {
+  int64_t port = 0;
+  std::string path;
+  bool operator==(const Endpoint&) const = default;
+};
+
 struct Readiness {
   struct Exec {
     Argv command;
     bool operator==(const Exec&) const = default;
-  };
-  struct Endpoint {
-    int64_t port = 0;
-    std::string path;
-    bool operator==(const Endpoint&) const = default;
   };
   std::optional<Exec> exec;
   std::optional<Endpoint> tcp_socket;

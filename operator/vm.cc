@@ -53,7 +53,8 @@ bool FoundNoRoom(const husk::Vm& vm) {
 
 // Nothing ran in such a VM, so it alone can be deleted and started anew.
 Outcome WaitForRoom(Pass& pass, Node& node, const Heard<husk::Vm>& vm) {
-  if (pass.sandbox.status.phase == Phase::kPending && Clock::now() >= vm.at + kRecheck) {
+  constexpr std::chrono::seconds kBetweenAttempts{5};
+  if (pass.sandbox.status.phase == Phase::kPending && Clock::now() >= vm.at + kBetweenAttempts) {
     node.Delete(vm.message.ref());
   }
   pass.status.phase = Phase::kPending;

@@ -1,5 +1,6 @@
 #include "shim/husk/service.h"
 
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -23,7 +24,7 @@ constexpr auto kCancelInterval = 1s;
 constexpr auto kFrameTimeout = 60s;
 
 Status Admit(const ServerContext& context, const Result<>& checked = {}) {
-  const auto names = context.auth_context()->FindPropertyValues("x509_dns");
+  const auto names = context.auth_context()->FindPropertyValues(GRPC_PEER_DNS_PROPERTY_NAME);
   if (std::ranges::find(names, grpc::string_ref("ramet-operator")) == names.end()) {
     return {StatusCode::PERMISSION_DENIED, "the client's certificate is not ramet-operator's"};
   }

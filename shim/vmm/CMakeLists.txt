@@ -11,6 +11,7 @@ target_sources(vmm PRIVATE ${dsdt}.hex)
 
 # Static, so that it starts quickly and each VM has few private pages.
 add_executable(ramet-vmm main.cc)
-target_link_libraries(ramet-vmm PRIVATE vmm libprotobuf-lite.a -static)
+target_link_libraries(ramet-vmm PRIVATE vmm protobuf-lite)
+target_link_options(ramet-vmm PRIVATE -static)
 
 ramet_unit_test(vmm DEPS vmm protobuf-lite)

@@ -70,8 +70,10 @@ def test_children_of_a_long_name_fit_and_take_none_of_its_labels(module_ramet, s
 
     group.fork(wait=False).wait_reason("SourceIsGroup")
     module_ramet.kubectl("delete", repr(group), "--cascade=orphan")
-    assert child.sh("echo kept") == "kept"
-    child.delete()
+    try:
+        assert child.sh("echo kept") == "kept"
+    finally:
+        child.delete()
 
 
 def test_a_failed_scale_up_leaves_the_existing_children(source):

@@ -1,10 +1,10 @@
 // The processor that a guest sees.
 #pragma once
 
-#include <linux/kvm.h>
-
 #include <cstdint>
 #include <vector>
+
+#include "shim/vmm/kvm/abi.h"
 
 namespace ramet::vmm {
 

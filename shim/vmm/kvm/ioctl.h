@@ -1,7 +1,6 @@
 // KVM's ioctls, with their structures held as the bytes that a snapshot stores.
 #pragma once
 
-#include <linux/kvm.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "lib/base/fd.h"
+#include "shim/vmm/kvm/abi.h"
 
 namespace ramet::vmm {
 
