@@ -1,0 +1,13 @@
+// <linux/kvm.h>, for C++. Linux 6.1's headers put an empty structure before each flexible array.
+// In C++ that takes room, which changes the structures' sizes and so the numbers of their ioctls.
+#pragma once
+
+#include <linux/stddef.h>
+
+#undef __DECLARE_FLEX_ARRAY
+// NOLINTNEXTLINE
+#define __DECLARE_FLEX_ARRAY(type, name) type name[]
+
+#include <linux/kvm.h>
+
+static_assert(KVM_GET_SUPPORTED_CPUID == 0xc008ae05);
