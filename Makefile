@@ -36,7 +36,7 @@ format: setup
 	@hack/lint --fix
 
 bench: build
-	@test/bench/run
+	@test/bench/run $(BENCH_ARGS)
 
 setup:
 	@hack/setup

@@ -11,7 +11,6 @@
 
 #include "guest-agent/files.h"
 #include "guest-agent/system.h"
-#include "guest-agent/text.h"
 #include "lib/base/fd.h"
 #include "lib/base/file.h"
 
@@ -38,16 +37,10 @@ bool Within(const std::string& inner, const std::string& outer) {
 }  // namespace
 
 Result<Disks> FindDisks() {
-  constexpr std::string_view kPrefix = "disk";
   Disks disks;
+  // The kernel names them in the order of their slots, and there are fewer slots than letters.
   for (const std::string& name : TRY(ListDirectory("/sys/block"))) {
-    if (!name.starts_with("vd")) continue;
-    const Result<std::string> serial = ReadFile(Cat("/sys/block/", name, "/serial"));
-    if (!serial) return serial.error();
-    if (!serial->starts_with(kPrefix)) continue;
-    if (const auto number = ParseNumber(Trim(*serial).substr(kPrefix.size()))) {
-      disks[*number] = "/dev/" + name;
-    }
+    if (name.starts_with("vd")) disks[name.back() - 'a'] = "/dev/" + name;
   }
   return disks;
 }

@@ -10,7 +10,7 @@
 
 namespace ramet::guest {
 
-// The device of each disk, by the number in its serial.
+// The device of each disk, by its number.
 using Disks = std::map<uint32_t, std::string>;
 Result<Disks> FindDisks();
 

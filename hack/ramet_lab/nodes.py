@@ -19,14 +19,18 @@ _MEMORY = "12G"
 _DISK = "64G"
 
 
-def has_nested_kvm() -> bool:
+def has_hardware_kvm() -> bool:
     """/dev/kvm alone proves nothing: some hosts offer one with no hardware support behind it."""
     flags = set(Path("/proc/cpuinfo").read_text().split())
+    return bool(flags & {"vmx", "svm"}) and Path("/dev/kvm").exists()
+
+
+def has_nested_kvm() -> bool:
     nested = [
         path.read_text().strip() for path in Path("/sys/module").glob("kvm_*/parameters/nested")
     ]
     return (
-        bool(flags & {"vmx", "svm"})
+        has_hardware_kvm()
         and bool({"Y", "1"}.intersection(nested))
         and os.access("/dev/kvm", os.R_OK | os.W_OK)
     )

@@ -44,7 +44,7 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
   boot.set_cpus(shape.cpus());
   boot.set_kernel_fd(attachments.Add(TRY(Open(options.kernel, O_RDONLY))));
   boot.set_initramfs_fd(attachments.Add(TRY(Open(options.initramfs, O_RDONLY))));
-  boot.set_command_line(Cat(kKernelArgs, options.kernel_args));
+  boot.set_command_line(KernelArguments(options));
 
   snapshot::Snapshot& blank = *boot.mutable_blank();
   blank.set_memory_bytes(RoundUp(shape.memory_bytes(), 2 * kMiB));
@@ -60,6 +60,24 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
   const vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kBootTimeout)));
   if (reply.code() != vmm::Reply::OK) return Fail("boot the VM: ", reply.error());
   return {};
+}
+
+// The guest refuses connections between loading its driver and starting to listen.
+Result<agent::Response> Knock(const VmmProcess& vmm, const agent::Request& request) {
+  const Deadline deadline = After(kBootTimeout);
+  for (;;) {
+    const Fd agent = TRY(vmm.ConnectToAgent());
+    (void)SendFrame(agent.get(), request.SerializeAsString(), deadline);
+    auto response = ReceiveMessage<agent::Response>(agent.get(), kMaxAgentFrameBytes, deadline);
+    if (response || response.error().code != ECONNRESET || Clock::now() > deadline) return response;
+    if (Poll(vmm.exit_fd(), POLLIN, After(kKnockInterval))) return Fail("it stopped");
+  }
+}
+
+}  // namespace
+
+std::string KernelArguments(const Options& options) {
+  return Cat(kKernelArgs, options.kernel_args);
 }
 
 agent::Request BootRequest(const store::Image& image, const Shape& shape) {
@@ -83,20 +101,6 @@ agent::Request BootRequest(const store::Image& image, const Shape& shape) {
   }
   return request;
 }
-
-// The guest refuses connections between loading its driver and starting to listen.
-Result<agent::Response> Knock(const VmmProcess& vmm, const agent::Request& request) {
-  const Deadline deadline = After(kBootTimeout);
-  for (;;) {
-    const Fd agent = TRY(vmm.ConnectToAgent());
-    (void)SendFrame(agent.get(), request.SerializeAsString(), deadline);
-    auto response = ReceiveMessage<agent::Response>(agent.get(), kMaxAgentFrameBytes, deadline);
-    if (response || response.error().code != ECONNRESET || Clock::now() > deadline) return response;
-    if (Poll(vmm.exit_fd(), POLLIN, After(kKnockInterval))) return Fail("it stopped");
-  }
-}
-
-}  // namespace
 
 Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
                               const store::Image& image, const Shape& shape) {

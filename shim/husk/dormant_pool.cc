@@ -16,10 +16,14 @@ constexpr auto kRetryTime = 10s;
 }  // namespace
 
 DormantPool::DormantPool(const Options& options, Networks& networks)
-    : options_(options), networks_(networks) {}
+    : options_(options),
+      networks_(networks),
+      refiller_([this](const std::stop_token& stop) { Refill(stop); }) {}
 
-void DormantPool::Fill() {
-  refiller_ = std::jthread([this](const std::stop_token& stop) { Refill(stop); });
+void DormantPool::Keep(size_t count) {
+  const std::scoped_lock lock(mutex_);
+  wanted_ = count;
+  changed_.notify_all();
 }
 
 Result<Berth> DormantPool::Make() {
@@ -63,8 +67,7 @@ size_t DormantPool::size() const {
 void DormantPool::Refill(const std::stop_token& stop) {
   const auto never = [] { return false; };
   const auto wanted = [&] {
-    return dormant_.size() < options_.dormant_vmms &&
-           2 * (turns_asked_ - turns_ended_) < processors_;
+    return dormant_.size() < wanted_ && 2 * (turns_asked_ - turns_ended_) < processors_;
   };
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, wanted) && !stop.stop_requested()) {

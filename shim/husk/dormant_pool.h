@@ -24,8 +24,8 @@ class DormantPool {
 
   DormantPool(const Options& options, Networks& networks);
 
-  // Begins to fill the pool, and to keep it full.
-  void Fill();
+  // From now on, makes dormant VMMs whenever there are fewer than this.
+  void Keep(size_t count);
   // A dormant VMM, made now if none is left.
   Result<Berth> Take();
   // Waits while the node's processors are busy with other starts. Refills wait for those too.
@@ -40,7 +40,8 @@ class DormantPool {
   Networks& networks_;
   const size_t processors_ = std::thread::hardware_concurrency();
 
-  mutable std::mutex mutex_;  // Guards the next four.
+  mutable std::mutex mutex_;  // Guards the next five.
+  size_t wanted_ = 0;
   std::deque<Berth> dormant_;
   uint64_t turns_asked_ = 0;
   uint64_t turns_ended_ = 0;

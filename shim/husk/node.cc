@@ -46,7 +46,7 @@ Result<Node*> Node::Create(const Options& options) {
   std::unique_ptr<Networks> networks = TRY(Networks::Create(options.network));
   Node* node = new Node(options, std::move(networks));
   TRY(node->Recover());
-  node->pool_.Fill();
+  node->pool_.Keep(options.dormant_vmms);
   return node;
 }
 

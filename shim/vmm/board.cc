@@ -32,9 +32,7 @@ Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, 
     const uint64_t start = pages.data() - memory.bytes().data();
     memory.Discard({start, start + pages.size()});
   })));
-  for (size_t i = 0; i < disks.size(); ++i) {
-    TRY(board->Plug(std::make_unique<Block>(disks[i], Cat("disk", i))));
-  }
+  for (store::Disk& disk : disks) TRY(board->Plug(std::make_unique<Block>(disk)));
   return board;
 }
 

@@ -1,7 +1,5 @@
 """One lab and one namespace serve all tests, so that each template boots once."""
 
-import os
-
 import pytest
 
 import lab
@@ -38,8 +36,7 @@ def running_lab():
     was_up = lab.run(lab.HACK_LAB, "env", check=False).returncode == 0
     try:
         lab.run(lab.HACK_LAB, "up", timeout=600)
-        os.environ["KUBECONFIG"] = str(layout.KUBECONFIG)
-        os.environ["PATH"] = f"{layout.STATE / 'bin'}:{os.environ['PATH']}"
+        lab.enter()
         yield
     finally:
         if not was_up:

@@ -31,6 +31,12 @@ def run(*argv, input="", check=True, timeout=300, env=None):
     return result
 
 
+def enter():
+    """Points this process's kubectl at the lab."""
+    os.environ["KUBECONFIG"] = str(layout.KUBECONFIG)
+    os.environ["PATH"] = f"{layout.STATE / 'bin'}:{os.environ['PATH']}"
+
+
 def wait_for(condition, what, timeout=120):
     """Returns the first true value of `condition()`. Its failed assertions count as not yet."""
     deadline = time.monotonic() + timeout

@@ -57,9 +57,6 @@ uint8_t Block::Execute(uint32_t type, uint64_t sector, const Scatter& in, const 
       return Status(in.Read(&range, sizeof range) &&
                     disk_.Discard(Offset(range.sector), Offset(range.num_sectors)));
     }
-    case VIRTIO_BLK_T_GET_ID:
-      out.Part(0, VIRTIO_BLK_ID_BYTES).Zero();
-      return Status(out.Write(serial_.data(), serial_.size()));
     default:
       return VIRTIO_BLK_S_UNSUPP;
   }

@@ -8,7 +8,7 @@ namespace ramet::vmm {
 // virtio-blk, with blocks of one page. It offers no flush: a disk doesn't outlive its node.
 class Block : public Device {
  public:
-  Block(store::Disk& disk, std::string serial) : disk_(disk), serial_(std::move(serial)) {}
+  explicit Block(store::Disk& disk) : disk_(disk) {}
 
   DeviceInfo Info() const override;
   Result<> Process(std::span<Virtqueue> queues) override;
@@ -18,7 +18,6 @@ class Block : public Device {
   uint8_t Execute(uint32_t type, uint64_t sector, const Scatter& in, const Scatter& out);
 
   store::Disk& disk_;
-  const std::string serial_;
 };
 
 }  // namespace ramet::vmm

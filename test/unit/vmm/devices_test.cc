@@ -136,14 +136,14 @@ class BlockTest : public testing::Test {
   store::Disk disk{{16384, std::make_shared<const store::Layer>(
                                store::Layer{Must(store::MakeTop("/tmp")).read})},
                    Must(store::MakeTop("/tmp"))};
-  Driver driver{std::make_unique<Block>(disk, "disk0")};
+  Driver driver{std::make_unique<Block>(disk)};
 };
 
 TEST_F(BlockTest, GoesOnAfterARestore) {
   driver.ram[kData] = 'x';
   EXPECT_EQ(Request(VIRTIO_BLK_T_OUT, 8, 4096), VIRTIO_BLK_S_OK);
   const snapshot::Virtio saved = driver.mmio->Save();
-  driver.Plug(std::make_unique<Block>(disk, "disk0"));
+  driver.Plug(std::make_unique<Block>(disk));
   Must(driver.mmio->Restore(saved));
   EXPECT_EQ(driver.mmio->Save().SerializeAsString(), saved.SerializeAsString());
 
