@@ -14,7 +14,8 @@ from .processes import Daemon, inside, listening, run
 
 BOOT_SCRIPTS = CHECKOUT / "hack/ramet_lab/boot"
 _KERNEL = CACHE / "node-kernel"
-_CPUS = 2
+# Programs run only on the last two; see boot/start.
+_CPUS = 3
 _MEMORY = "12G"
 _DISK = "64G"
 
@@ -43,7 +44,7 @@ def power_on(node: Node) -> None:
         release = next((_KERNEL / "lib/modules").iterdir()).name
         disk = STATE / f"{node.name}.disk"
         disk.unlink(missing_ok=True)
-        run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", disk, _DISK)
+        run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", disk, _DISK)
         machine.start(inside(*_qemu(node, release, _initramfs(node, release), disk)))
     network.expose(node.socket, f"{node.address}:{remote.PORT}")
 

@@ -88,14 +88,22 @@ def operator_is_running():
     return Daemon("operator").pid() is not None
 
 
-def metric(name):
-    """The sum of the husk's series of that name."""
-    page = net("busybox", "wget", "-qO-", "-Yoff", f"http://{layout.NODES[0].address}:9464/metrics")
-    series = [line for line in page.splitlines() if line.startswith((f"{name} ", f"{name}{{"))]
-    assert series, f"the husk has no metric {name}"
+def metrics():
+    return net("busybox", "wget", "-qO-", "-Yoff", f"http://{layout.NODES[0].address}:9464/metrics")
+
+
+def metric(name, **labels):
+    """The sum of the husk's series that have that name and those labels."""
+    series = [line for line in metrics().splitlines() if line.startswith((f"{name} ", f"{name}{{"))]
+    series = [line for line in series if all(f'{k}="{v}"' in line for k, v in labels.items())]
+    assert series, f"the husk has no metric {name} with {labels}"
     return sum(float(line.split()[-1]) for line in series)
 
 
+def vmm_pids():
+    """Of the VMMs on the node that have a guest."""
+    return set(node("pgrep", "-x", "ramet-vmm", check=False).split())
+
+
 def running_vms():
-    """The number of VMMs on the node that have a guest."""
-    return int(node("pgrep", "-cx", "ramet-vmm", check=False))
+    return len(vmm_pids())

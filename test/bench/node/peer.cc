@@ -1,0 +1,145 @@
+#include "test/bench/node/peer.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "lib/base/file.h"
+#include "lib/base/frame.h"
+#include "shim/husk/boot.h"
+#include "test/bench/node/host.h"
+#include "test/bench/node/samples.h"
+#include "test/bench/node/scenarios.h"
+
+namespace ramet::bench {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPatience = 2min;
+
+template <typename Attempt>
+auto Persist(const Attempt& attempt, Clock::duration interval) {
+  for (const Deadline deadline = After(kPatience);; std::this_thread::sleep_for(interval)) {
+    if (auto result = attempt(); result || Clock::now() > deadline) return result;
+  }
+}
+
+Dial DialOf(const Peer& peer) {
+  return [&peer] { return peer.Dial(); };
+}
+
+Result<> BootGuest(Peer& peer, const store::Image& image) {
+  TRY(peer.Boot());
+  const Fd agent = TRY(Persist([&] { return peer.Dial(); }, 200ms).In("wait for the guest"));
+  TRY(SendFrame(agent.get(), husk::BootRequest(image, {}).SerializeAsString(), After(kPatience)));
+  const auto booted = TRY(ReceiveMessage<agent::Response>(agent.get(), 4096, After(kPatience)));
+  if (!booted.has_done()) return Fail("the guest did not boot: ", booted.error().message());
+  TRY(Prepare(DialOf(peer)));
+  TRY(Allocate(DialOf(peer), kDirtyMebibytes));
+  TRY(Run(DialOf(peer), {"sync"}));
+  return {};
+}
+
+// The reset of the guest's vsock device can take the first connection with it.
+Result<> RestoreAndCheck(Peer& child) {
+  TRY(child.Restore());
+  return Persist([&] { return CheckMark(DialOf(child)); }, 1ms);
+}
+
+Result<> ForkLive(const std::string& name, StartPeer start, const PeerSetup& setup,
+                  const store::Image& image, int rounds) {
+  const auto source = TRY(start(setup, 0));
+  TRY(BootGuest(*source, image));
+  for (int round = 1; round <= rounds; ++round) {
+    const auto child = TRY(start(setup, round));
+    const auto began = Clock::now();
+    TRY(source->Save());
+    Sample(name + ".a.pause_ms", MillisSince(began));
+    TRY(RestoreAndCheck(*child));
+    Sample(name + ".a.fork_ms", MillisSince(began));
+  }
+  return {};
+}
+
+Result<> RestoreFrozen(const std::string& name, StartPeer start, const PeerSetup& setup,
+                       const store::Image& image, int rounds) {
+  {
+    const auto source = TRY(start(setup, 0));
+    TRY(BootGuest(*source, image));
+    TRY(source->Save());
+  }
+  std::this_thread::sleep_for(3s);
+  const double before = TRY(UsedBytes());
+  std::vector<std::unique_ptr<Peer>> children;
+  for (int round = 1; round <= rounds; ++round) {
+    Peer& child = *children.emplace_back(TRY(start(setup, round)));
+    const auto began = Clock::now();
+    TRY(RestoreAndCheck(child));
+    Sample(name + ".b.fork_ms", MillisSince(began));
+  }
+  std::this_thread::sleep_for(3s);
+  Sample(name + ".b.node_mib", Mebibytes((TRY(UsedBytes()) - before) / rounds));
+  return {};
+}
+
+}  // namespace
+
+Peer::~Peer() {
+  if (!process_) return;
+  process_->Kill();
+  (void)process_->Wait(After(kPatience));
+}
+
+Result<> Peer::Launch(const std::vector<std::string>& argv, const std::string& socket) {
+  process_ = TRY(Process::Spawn({.argv = argv, .fds = {-1, STDERR_FILENO, STDERR_FILENO}}));
+  control_ = TRY(Persist([&] { return Connect(socket); }, 50ms));
+  return {};
+}
+
+Result<Fd> Peer::Connect(const std::string& socket) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket.copy(address.sun_path, sizeof address.sun_path - 1);
+  Fd fd = TRY(Own(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
+  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
+    return Errno("connect to ", socket);
+  }
+  return fd;
+}
+
+Result<std::string> Peer::ReadUntil(const Fd& socket, std::string_view end) {
+  std::string text;
+  while (!text.ends_with(end)) {
+    TRY(Poll(socket.get(), POLLIN, After(kPatience)).In("wait for the VMM"));
+    std::array<char, 1024> bytes;
+    const ssize_t count = recv(socket.get(), bytes.data(), bytes.size(), MSG_PEEK);
+    if (count <= 0) return Fail("the VMM closed its socket");
+    const size_t had = text.size();
+    text.append(bytes.data(), count);
+    if (const size_t at = text.find(end); at != std::string::npos) text.resize(at + end.size());
+    if (recv(socket.get(), bytes.data(), text.size() - had, 0) < 0) return Errno("read the VMM");
+  }
+  return text;
+}
+
+Result<> MeasurePeer(const std::string& name, StartPeer start, PeerSetup setup,
+                     const store::Image& image, int rounds) {
+  const std::string parent = setup.directory;
+  for (const bool frozen : {false, true}) {
+    const TemporaryDirectory memory = TRY(TemporaryDirectory::Create(parent));
+    const TemporaryDirectory disk = TRY(TemporaryDirectory::Create(setup.options.state_directory));
+    setup.directory = memory.path();
+    setup.disk = disk.path() + "/disk";
+    setup.frozen = frozen;
+    const std::string original = Cat("/proc/", getpid(), "/fd/", image.disk.get());
+    TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}}, After(kPatience)));
+    if (truncate(setup.disk.c_str(), off_t{4} << 30) < 0) return Errno("grow ", setup.disk);
+    TRY(frozen ? RestoreFrozen(name, start, setup, image, 2 * rounds)
+               : ForkLive(name, start, setup, image, (rounds + 1) / 2));
+  }
+  return {};
+}
+
+}  // namespace ramet::bench
