@@ -68,6 +68,8 @@ struct Metrics::State {
       Counter("ramet_capture_extents_total", "Extents of memory in those fork points.").Add({});
   prometheus::Family<prometheus::Counter>& copied =
       Counter("ramet_copied_bytes_total", "Guest memory that forks copied, by when.");
+  prometheus::Counter& copied_in_pause = copied.Add({{"when", "pause"}});
+  prometheus::Counter& copied_later = copied.Add({{"when", "later"}});
   prometheus::Family<Histogram>& phases = prometheus::BuildHistogram()
                                               .Name("ramet_phase_seconds")
                                               .Help("The phases of captures and starts.")
@@ -94,10 +96,8 @@ Result<> Metrics::Serve(const std::string& address, std::function<Bill()> meter)
 void Metrics::Record(const vmm::Captured& capture, const snapshot::Snapshot& snapshot) {
   state_->captures.Increment();
   state_->extents.Increment(snapshot.memory().starts_size());
-  state_->copied.Add({{"when", "pause"}})
-      .Increment(static_cast<double>(capture.bytes_copied_in_pause()));
-  state_->copied.Add({{"when", "later"}})
-      .Increment(static_cast<double>(capture.bytes_copied_later()));
+  state_->copied_in_pause.Increment(static_cast<double>(capture.bytes_copied_in_pause()));
+  state_->copied_later.Increment(static_cast<double>(capture.bytes_copied_later()));
   state_->Observe("pause", capture.pause_us());
   state_->Observe("freeze", capture.freeze_us());
   state_->Observe("save", capture.save_us());

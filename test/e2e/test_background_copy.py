@@ -65,6 +65,12 @@ def test_a_heap_that_is_rewritten_nonstop_is_consistent_in_50_children(ramet):
     assert copied_later() - before > 50 * MIB
 
 
+def mappers():
+    """The VMMs that map a layer of long runs. One that waits for it may not count as running."""
+    script = "for pid in $(pgrep ^ramet-); do grep -q ramet-runs /proc/$pid/maps && echo $pid; done"
+    return set(lab.node("sh", "-c", script, check=False).split())
+
+
 @pytest.fixture
 def held_copy(ramet):
     """A source whose VMM is stopped with a layer unfinished, its PID, and a group that needs it."""
@@ -76,12 +82,16 @@ def held_copy(ramet):
     source.evaluate("fill(2)")
 
     argv = [lab.HACK_LAB, "node", "python3", "-c", HOLD_COPY, pid]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as holder:
-        assert holder.stdout.readline() == "watching\n"
-        group = source.fork(replicas=2, wait=False)
-        assert holder.stdout.readline() == "unfinished\n"
-    lab.wait_for(lambda: len(lab.vmm_pids() - others) == 3, "the children to be restored")
-    return source, pid, group
+    try:
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as holder:
+            assert holder.stdout.readline() == "watching\n"
+            group = source.fork(replicas=2, wait=False)
+            assert holder.stdout.readline() == "unfinished\n"
+        lab.wait_for(lambda: len(mappers() - others) == 3, "the children to map the layer")
+        yield source, pid, group
+    finally:
+        if pid in lab.vmm_pids():
+            lab.node("kill", "-CONT", pid, check=False)
 
 
 def test_killing_the_source_in_mid_copy_fails_its_children_loudly(held_copy):

@@ -18,8 +18,9 @@ constexpr auto kAncestorTimeout = std::chrono::minutes(5);
 
 }  // namespace
 
-Copier::Copier(Fd layer, Fd joins, const Mapping& aside, const std::vector<Extent>& extents)
-    : layer_(std::move(layer)), joins_(std::move(joins)), aside_(aside) {
+Copier::Copier(Fd layer, Fd joins, const Mapping& aside, const std::vector<Extent>& extents,
+               const Pager* pager)
+    : layer_(std::move(layer)), joins_(std::move(joins)), aside_(aside), pager_(pager) {
   for (const auto& [range, from] : extents) {
     for (uint64_t at = range.start; at < range.end; at += kChunkBytes) {
       chunks_.push_back({{{at, std::min(at + kChunkBytes, range.end)}, from}});
@@ -28,6 +29,7 @@ Copier::Copier(Fd layer, Fd joins, const Mapping& aside, const std::vector<Exten
 }
 
 Result<> Copier::Run() {
+  if (pager_ != nullptr) window_.emplace(TRY(pager_->OpenForFilling(layer_)));
   uint64_t freed = 0;
   for (Chunk& chunk : chunks_) {
     TRY(Serve());
@@ -38,6 +40,7 @@ Result<> Copier::Run() {
     }
   }
   TRY(Serve());
+  window_.reset();
   return Seal(layer_);
 }
 
@@ -51,8 +54,12 @@ Result<> Copier::Copy(Chunk& chunk) {
     older->Send(range);
     if (!TRY(older->Receive(After(kAncestorTimeout)))) older.reset();
   }
-  TRY(WriteAllAt(layer_.get(), {aside_.data() + range.start, range.size()}, range.start)
-          .In("copy guest memory"));
+  if (window_) {
+    TRY(pager_->Fill(*window_, aside_, range));
+  } else {
+    TRY(WriteAllAt(layer_.get(), {aside_.data() + range.start, range.size()}, range.start)
+            .In("copy guest memory"));
+  }
   chunk.done = true;
   return {};
 }

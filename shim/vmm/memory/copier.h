@@ -4,14 +4,16 @@
 #include <list>
 #include <vector>
 
-#include "shim/vmm/memory/demand.h"
+#include "shim/vmm/memory/pager.h"
 
 namespace ramet::vmm {
 
 class Copier {
  public:
   // `aside` has `extents` mapped as the source had them. `joins` is the far end of Layer::copier.
-  Copier(Fd layer, Fd joins, const Mapping& aside, const std::vector<Extent>& extents);
+  // Without a pager, nothing may map the layer until it is complete.
+  Copier(Fd layer, Fd joins, const Mapping& aside, const std::vector<Extent>& extents,
+         const Pager* pager);
 
   // Copies everything and seals the layer. Destruction tells the mappers, however it went.
   Result<> Run();
@@ -30,6 +32,8 @@ class Copier {
   Fd layer_;
   Fd joins_;
   const Mapping& aside_;
+  const Pager* const pager_;
+  std::optional<Mapping> window_;
   std::vector<Chunk> chunks_;
   std::list<Fd> mappers_;
   // To the copiers of the older layers under `aside_`; empty once one is complete.

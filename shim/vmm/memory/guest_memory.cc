@@ -143,8 +143,9 @@ Result<std::unique_ptr<Copier>> GuestMemory::MoveAside(const std::vector<Range>&
       moved.push_back(extent);
     }
   }
-  auto copier = std::make_unique<Copier>(std::move(supplies.later_writer),
-                                         std::move(supplies.joins.first), *supplies.aside, moved);
+  auto copier =
+      std::make_unique<Copier>(std::move(supplies.later_writer), std::move(supplies.joins.first),
+                               *supplies.aside, moved, pager_.get());
   if (!pager_) {
     TRY(copier->Run());
     copier.reset();

@@ -4,6 +4,7 @@
 #include <linux/userfaultfd.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,14 +49,39 @@ Result<> Pager::Guard(DemandChannel channel, const std::vector<Range>& ranges) {
   const std::scoped_lock lock(mutex_);
   for (const Range& range : ranges) {
     // Never undone: once the layer is complete, no page of the range is missing.
-    uffdio_register request{
-        .range = {reinterpret_cast<uintptr_t>(memory_.data() + range.start), range.size()},
-        .mode = UFFDIO_REGISTER_MODE_MISSING};
-    if (ioctl(userfaultfd_.get(), UFFDIO_REGISTER, &request) < 0) return Errno("guard a layer");
+    TRY(Register(memory_.data() + range.start, range.size()));
     unfinished_.Assign(range, channel.layer());
   }
   channels_.push_back(std::move(channel));
   eventfd_write(wake_up_.get(), 1);
+  return {};
+}
+
+Result<> Pager::Register(const char* start, uint64_t size) const {
+  uffdio_register request{.range = {reinterpret_cast<uintptr_t>(start), size},
+                          .mode = UFFDIO_REGISTER_MODE_MISSING};
+  if (ioctl(userfaultfd_.get(), UFFDIO_REGISTER, &request) < 0) return Errno("guard a layer");
+  return {};
+}
+
+Result<Mapping> Pager::OpenForFilling(const Fd& layer) const {
+  Mapping window = TRY(Mapping::OfFile(layer.get(), memory_.size(), PROT_READ | PROT_WRITE,
+                                       MAP_SHARED | MAP_NORESERVE));
+  TRY(Register(window.data(), window.size()));
+  return window;
+}
+
+Result<> Pager::Fill(const Mapping& window, const Mapping& from, Range range) const {
+  while (range.size() > 0) {
+    uffdio_copy request{.dst = reinterpret_cast<uintptr_t>(window.data() + range.start),
+                        .src = reinterpret_cast<uintptr_t>(from.data() + range.start),
+                        .len = range.size(),
+                        .mode = UFFDIO_COPY_MODE_DONTWAKE};
+    if (ioctl(userfaultfd_.get(), UFFDIO_COPY, &request) < 0 && errno != EAGAIN) {
+      return Errno("copy guest memory");
+    }
+    range.start += std::max<int64_t>(request.copy, 0);
+  }
   return {};
 }
 

@@ -28,7 +28,14 @@ class Pager {
   // `ranges` have just been mapped from `channel`'s layer, and nothing has touched them.
   Result<> Guard(DemandChannel channel, const std::vector<Range>& ranges);
 
+  // A window through which Fill writes to the empty `layer`. It must be gone before the seal.
+  Result<Mapping> OpenForFilling(const Fd& layer) const;
+  // Copies `range` so that each page appears whole or not at all. A plain write can't promise that:
+  // when its source isn't mapped it shows a page of zeros, and only then tries again.
+  Result<> Fill(const Mapping& window, const Mapping& from, Range range) const;
+
  private:
+  Result<> Register(const char* start, uint64_t size) const;
   Pager(Fd userfaultfd, Fd wake_up, const Mapping& memory, FatalHandler fatal);
 
   Result<> Loop(const std::stop_token& stop);
