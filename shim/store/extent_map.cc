@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace ramet::store {
 
@@ -18,6 +19,12 @@ uint64_t TotalSize(const std::vector<Range>& ranges) {
   uint64_t total = 0;
   for (const Range& range : ranges) total += range.size();
   return total;
+}
+
+std::string NewLayerId() {
+  std::string id(16, '\0');
+  arc4random_buf(id.data(), id.size());
+  return id;
 }
 
 FileUsage UsageOf(const Fd& file) {

@@ -25,6 +25,9 @@ struct Range {
 void Append(std::vector<Range>& ranges, Range range);
 uint64_t TotalSize(const std::vector<Range>& ranges);
 
+// Unique among all processes and nodes.
+std::string NewLayerId();
+
 // A sparse file that holds each of its extents at the extent's own offset. The kernel frees it
 // when the last process closes it.
 struct Layer {
@@ -33,6 +36,7 @@ struct Layer {
   Fd copier;
   // Part of a template, so compacting it would free nothing.
   bool pinned = false;
+  std::string id = NewLayerId();
 };
 using LayerRef = std::shared_ptr<const Layer>;
 

@@ -12,6 +12,7 @@ uint32_t LayerWriter::Add(const LayerRef& layer) {
   if (added) {
     snapshot::Layer& entry = *snapshot_.add_layers();
     entry.set_pinned(layer->pinned);
+    entry.set_id(layer->id);
     entry.set_fd(fds_.size());
     fds_.push_back(layer->fd.get());
     if (layer->copier) {
@@ -36,6 +37,7 @@ Result<LayerReader> LayerReader::Create(const snapshot::Snapshot& snapshot, std:
   LayerReader reader;
   for (const snapshot::Layer& entry : snapshot.layers()) {
     Layer layer{.pinned = entry.pinned()};
+    if (!entry.id().empty()) layer.id = entry.id();
     layer.fd = TRY(TakeFd(fds, entry.fd()));
     if (entry.has_copier_fd()) layer.copier = TRY(TakeFd(fds, entry.copier_fd()));
     reader.layers_.push_back(std::make_shared<const Layer>(std::move(layer)));

@@ -1,19 +1,23 @@
-// Address space, and the memfds that go in it.
+// Address space.
 #pragma once
 
 #include <cstddef>
 
 #include "shim/store/extent_map.h"
+#include "shim/store/memfd.h"
 
 namespace ramet::vmm {
 
 using store::Extent;
 using store::ExtentMap;
+using store::IsSealed;
 using store::kMiB;
 using store::kPageBytes;
 using store::Layer;
 using store::LayerRef;
+using store::MakeMemfd;
 using store::Range;
+using store::Seal;
 
 inline constexpr uint64_t kHugePageBytes = 2 * kMiB;
 
@@ -44,11 +48,5 @@ class Mapping {
   char* data_;
   uint64_t size_;
 };
-
-// Sparse, and sealed against changes of size.
-Result<Fd> MakeMemfd(const char* name, uint64_t size);
-// Makes it immutable for every process. No shared mapping of it may be left.
-Result<> Seal(const Fd& memfd);
-bool IsSealed(const Fd& memfd);
 
 }  // namespace ramet::vmm

@@ -1,0 +1,14 @@
+// Saved snapshots as OCI artifacts. Only the blobs that the other side lacks are moved.
+#pragma once
+
+#include "shim/store/registry.h"
+#include "shim/store/saved/folder.h"
+
+namespace ramet::store {
+
+Result<> PushArtifact(const Registry& registry, const Folder& folder);
+
+// Fills the folder, and returns the manifest's digest. Every blob that moved has been verified.
+Result<Blob> PullArtifact(const Registry& registry, const Folder& folder);
+
+}  // namespace ramet::store

@@ -1,0 +1,57 @@
+// A stream of bytes as a file: compressed, encrypted if there is a key, and named by its digest.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "lib/base/fd.h"
+
+namespace ramet::store {
+
+// Values of Error::code, for a snapshot that can't be loaded.
+inline constexpr int kCorrupt = EBADMSG;
+inline constexpr int kIncompatible = ENOEXEC;
+inline constexpr int kNoKey = ENOKEY;
+
+template <typename... Parts>
+Error Corrupt(const Parts&... parts) {
+  return {Cat(parts...), kCorrupt};
+}
+
+inline constexpr size_t kKeyBytes = 32;
+
+struct Blob {
+  std::string digest;
+  uint64_t size = 0;
+};
+
+class Digester {
+ public:
+  Digester();
+
+  void Add(std::string_view bytes);
+  // One of these, once.
+  Blob Finish();
+  Result<> Confirm(const Blob& blob);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// Fails with ENOSPC if that much more on the file's disk would leave guests too little.
+Result<> CheckRoom(const Fd& file, uint64_t bytes);
+
+using Sink = std::function<Result<>(std::string_view bytes)>;
+using Producer = std::function<Result<>(const Sink& sink)>;
+
+// Says which key it is, and nothing of the key. Empty for an empty key.
+std::string KeyId(std::string_view key);
+
+// `file` is empty, and so is `key` for no encryption.
+Result<Blob> WriteBlob(const Fd& file, std::string_view key, const Producer& produce);
+Result<> VerifyBlob(const std::string& path, const Blob& blob);
+// Only for a blob that has been verified. To bound what it expands to is the sink's task.
+Result<> ReadBlob(const std::string& path, std::string_view key, const Sink& sink);
+
+}  // namespace ramet::store

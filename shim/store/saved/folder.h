@@ -1,0 +1,66 @@
+// One saved snapshot's directory, which is an OCI layout.
+//
+// Its blobs are hard links into a pool that the snapshots of one namespace share. So the file
+// system counts the references, and a blob with one link left is garbage.
+#pragma once
+
+#include "shim/store/saved/manifest.h"
+
+namespace ramet::store {
+
+// What a folder holds, with its manifest and configuration checked.
+struct Contents {
+  Blob digest;
+  Manifest manifest;
+  stored::Config config;
+};
+
+// Only a pair of paths. Different folders can be used at the same time.
+class Folder {
+ public:
+  // Neither name has a dot or a slash.
+  Folder(const std::string& root, const std::string& ns, const std::string& id);
+  // As namespace and id.
+  static std::vector<std::pair<std::string, std::string>> List(const std::string& root);
+
+  const std::string& ns() const { return ns_; }
+  const std::string& path() const { return path_; }
+  std::string PathOf(const std::string& digest) const;
+
+  // Owner-only, as is all that is put in it.
+  Result<> Create() const;
+  // Whether it has the blob, if need be by taking it from the pool.
+  bool Share(const Blob& blob) const;
+  // Writes a blob, and syncs it. `fill` gets an empty file.
+  Result<Blob> Add(const std::function<Result<Blob>(const Fd&)>& fill) const;
+  Result<Blob> AddText(const std::string& text) const;
+  // Checks and syncs a file that has come from elsewhere, and moves it in.
+  Result<> Admit(const std::string& file, const Blob& blob) const;
+  // Writes the index, drops all blobs but the manifest's, and syncs the directories.
+  Result<> Finish(const Contents& contents) const;
+
+  // Of the blobs that no other folder has.
+  uint64_t UnsharedBytes(const Manifest& manifest) const;
+
+  // Checks the digest. A damaged blob leaves the pool, so that no later snapshot shares it.
+  Result<> Verify(const Blob& blob) const;
+  Result<Manifest> ReadManifest(const Blob& digest) const;
+  Result<Contents> Read(const Blob& digest) const;
+
+  // These two also collect the pool's garbage.
+  void RemoveBlobs() const;
+  void Remove() const;
+
+ private:
+  std::string PooledPathOf(const std::string& digest) const;
+  void Collect() const;
+
+  std::string ns_;
+  std::string pool_;
+  std::string path_;
+};
+
+// Syncs a file or a directory.
+Result<> Sync(const std::string& path);
+
+}  // namespace ramet::store

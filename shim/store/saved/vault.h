@@ -1,0 +1,64 @@
+// Snapshots into folders and back. It remembers which blob each layer is, so that a layer is
+// written once, and loaded once, however many snapshots have it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "shim/store/saved/folder.h"
+
+namespace ramet::store {
+
+using Progress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
+
+struct Loaded {
+  snapshot::Snapshot state;
+  // Read-only, and in the order of the state's layers.
+  std::vector<std::shared_ptr<const Fd>> layers;
+};
+
+// Thread-safe.
+class Vault {
+ public:
+  // Disks' layers are expanded into files with no name in `directory`.
+  explicit Vault(std::string directory) : directory_(std::move(directory)) {}
+
+  // `config` has what the caller knows: the VMM's version and the heritage. It waits for layers
+  // that are still being filled. On return, all of it would survive a power cut.
+  Result<Contents> Save(const Folder& folder, const snapshot::Snapshot& state,
+                        const std::vector<Fd>& fds, stored::Config config, std::string_view key,
+                        const Progress& progress);
+
+  // Checks the digest of each blob, and then reads the configuration.
+  static Result<Contents> Verify(const Folder& folder, const Blob& digest);
+  // These two take what Verify returned, and the key that it names.
+  static Result<snapshot::Machine> ReadMachine(const Folder& folder, const Contents& contents,
+                                               std::string_view key);
+  Result<Loaded> Load(const Folder& folder, const Contents& contents, std::string_view key);
+
+ private:
+  struct Known {
+    Blob blob;
+    stored::Layer sizes;
+    uint64_t last_use = 0;
+  };
+
+  Result<Known> SaveLayer(const Folder& folder, const snapshot::Layer& layer,
+                          const std::vector<Fd>& fds, std::string_view key,
+                          const std::function<void(uint64_t)>& progress);
+  Result<std::shared_ptr<const Fd>> LoadLayer(const Folder& folder, const Known& layer, bool memory,
+                                              std::string_view key);
+  void Remember(const std::string& name, Known known);
+  std::shared_ptr<const Fd> FindLoaded(const std::string& name);
+
+  const std::string directory_;
+  std::mutex mutex_;  // Guards the rest.
+  // By namespace, key and the layer's id.
+  std::map<std::string, Known> known_;
+  uint64_t uses_ = 0;
+  // By namespace, key, kind, sizes and digest.
+  std::map<std::string, std::weak_ptr<const Fd>> loaded_;
+};
+
+}  // namespace ramet::store
