@@ -1,5 +1,5 @@
-ramet_library(cli DEPS kube)
-target_link_libraries(cli PRIVATE yaml-cpp)
+ramet_library(cli SUBFOLDERS branch DEPS kube saved)
+target_link_libraries(cli PRIVATE archive protobuf-lite yaml-cpp)
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS RAMET_VERSION="${PROJECT_VERSION}")
 
 add_executable(kubectl-ramet main.cc)

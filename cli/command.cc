@@ -27,6 +27,11 @@ Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text) {
   return std::min(TRY(kube::ParseDuration(text.value_or("0")).In("--timeout")), longest);
 }
 
+Result<Deadline> ParseDeadline(const std::optional<std::string>& text) {
+  const Clock::duration timeout = TRY(ParseTimeout(text));
+  return timeout == Clock::duration::zero() ? kNoDeadline : After(timeout);
+}
+
 Result<std::pair<std::string, std::string>> SplitAssignment(const char* flag,
                                                             const std::string& text,
                                                             const char* form) {

@@ -25,6 +25,7 @@ struct Option {
 };
 
 struct Usage {
+  // "fork", or "branch list".
   const char* name;
   const char* summary;
   // Ends the help.
@@ -63,8 +64,23 @@ class Command {
 
 std::unique_ptr<Command> ExecCommand();
 std::unique_ptr<Command> ForkCommand();
+std::unique_ptr<Command> SuspendCommand();
+std::unique_ptr<Command> ResumeCommand();
+std::unique_ptr<Command> RollbackCommand();
+std::unique_ptr<Command> BranchCreateCommand();
+std::unique_ptr<Command> BranchListCommand();
+std::unique_ptr<Command> BranchDiffCommand();
+std::unique_ptr<Command> BranchPruneCommand();
+std::unique_ptr<Command> BranchExportCommand();
+std::unique_ptr<Command> BranchImportCommand();
 std::unique_ptr<Command> VersionCommand();
 
+inline Option TimeoutOption(std::optional<std::string>& value) {
+  value = "10m";
+  return {"--timeout", "TIME", "Stop waiting after this long (10m); 0 never does", &value};
+}
+// When the wait that --timeout limits ends, if it begins now.
+Result<Deadline> ParseDeadline(const std::optional<std::string>& text);
 // The value of --timeout. Zero, which is also the result without the flag, means no limit.
 Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text);
 

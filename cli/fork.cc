@@ -1,23 +1,18 @@
 #include <unistd.h>
 
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "cli/command.h"
+#include "cli/await.h"
 #include "cli/output.h"
 #include "cli/sandbox.h"
 #include "cli/sandbox_flags.h"
-#include "lib/base/random.h"
-#include "lib/kube/cache.h"
+#include "lib/kube/object.h"
 
 namespace ramet::cli {
 namespace {
 
-using namespace std::chrono_literals;
 using kube::At;
-using kube::IntegerAt;
 using kube::Json;
 using kube::StringAt;
 
@@ -32,62 +27,6 @@ constexpr const char* kExamples = R"(  # Eight copies of one instant, try-0 to t
   kubectl ramet fork agent --name try --allow '*.example.com:443' --dry-run
 
 It waits until the fork is Ready, and prints the name of each new sandbox.)";
-
-// A fork that is quicker than this shows no progress.
-constexpr auto kQuietTime = 1s;
-
-bool IsReady(const Json& sandbox) {
-  return StringAt(sandbox, {"status", "phase"}) == "Running" &&
-         StringAt(ConditionOf(sandbox, "Ready"), {"status"}) == "True";
-}
-
-bool IsSettled(const Json& sandbox) {
-  return IsReady(sandbox) || HasEnded(sandbox) ||
-         StringAt(ConditionOf(sandbox, "Stalled"), {"status"}) == "True";
-}
-
-std::string Progress(const Json& sandbox) {
-  const int64_t replicas = IntegerAt(sandbox, {"spec", "replicas"});
-  if (replicas == 0) return StateOf(sandbox);
-  return Cat(IntegerAt(sandbox, {"status", "readyReplicas"}), '/', replicas, " ready; ",
-             StateOf(sandbox));
-}
-
-// Follows a new Sandbox until it is Ready or has failed, and returns it as it is then.
-Result<Json> Await(const Cluster& cluster, Json sandbox, Deadline deadline) {
-  const kube::Object created(sandbox);
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::optional<Error> trouble;
-  const auto wake = [&](const std::optional<Error>& error) {
-    const std::lock_guard lock(mutex);
-    trouble = error;
-    changed.notify_one();
-  };
-  kube::Cache<> cache(cluster.client, {kSandboxes, cluster.ns, "", "metadata.name=" + created.name},
-                      {.on_change = [&](const auto&, const auto&) { wake({}); }, .on_error = wake});
-  cache.Remember(sandbox);
-  cache.Start();
-
-  const Deadline quiet_until = After(kQuietTime);
-  std::string shown;
-  for (std::unique_lock lock(mutex);;) {
-    const auto current = cache.Get(created.key());
-    if (!current || current->uid != created.uid || current->deleting) {
-      return Fail("sandbox ", created.name, " was deleted before it was Ready");
-    }
-    sandbox = current->Parse();
-    if (IsSettled(sandbox)) return sandbox;
-    const std::string state = trouble ? trouble->message : Progress(sandbox);
-    if (Clock::now() >= deadline || (trouble && kube::IsForbidden(*trouble))) {
-      return Fail("gave up waiting for ", created.name, ": ", state, "\nThe fork goes on. ",
-                  Kubectl("delete", cluster, created.name), " cancels it.");
-    }
-    const bool quiet = Clock::now() < quiet_until;
-    if (!quiet && std::exchange(shown, state) != state) Tell(Cat(created.name, ": ", state));
-    changed.wait_until(lock, quiet ? std::min(quiet_until, deadline) : deadline);
-  }
-}
 
 Error Explain(const Cluster& cluster, const Json& sandbox) {
   static const std::map<std::string, const char*> kAdvice = {
@@ -141,14 +80,14 @@ class Fork : public Command {
         usage.options.end(),
         {{"--dry-run", "", "Print the manifest, and don't contact the cluster", &dry_run_},
          {"--no-wait", "", "Print the fork's name as soon as it is created", &no_wait_},
-         {"--timeout", "TIME", "Stop waiting after this long (10m); 0 never does", &timeout_}});
+         TimeoutOption(timeout_)});
     return usage;
   }
 
   Result<int> Run(const Globals& globals) override {
     const std::string source = SandboxName(source_.value_or(""));
     Json manifest = TRY(Manifest(source));
-    const Clock::duration timeout = TRY(ParseTimeout(timeout_));
+    const Deadline deadline = TRY(ParseDeadline(timeout_));
     if (dry_run_) {
       if (globals.ns) manifest["metadata"]["namespace"] = *globals.ns;
       TRY(Write(STDOUT_FILENO, Render(manifest, globals.output.value_or("yaml"))));
@@ -161,7 +100,7 @@ class Fork : public Command {
     const Clock::time_point start = Clock::now();
     Json sandbox = TRY(Create(cluster, manifest));
     if (!no_wait_) {
-      sandbox = TRY(Await(cluster, sandbox, timeout == 0s ? kNoDeadline : start + timeout));
+      sandbox = TRY(Await(cluster, kSandboxes, sandbox, deadline));
       if (IsReady(sandbox)) Summarize(sandbox, Clock::now() - start);
     }
     if (globals.output) TRY(Write(STDOUT_FILENO, Render(sandbox, *globals.output)));
@@ -174,14 +113,10 @@ class Fork : public Command {
 
  private:
   Result<Json> Manifest(const std::string& source) const {
-    if (source.empty()) return Fail("the source's name is empty");
-    // Not generateName, which `kubectl apply` would refuse in the manifest of --dry-run.
-    std::string stem = source.substr(0, 50);
-    stem.erase(stem.find_last_not_of(".-") + 1);
     Json manifest;
     manifest["apiVersion"] = kSandboxes.api_version;
     manifest["kind"] = "Sandbox";
-    manifest["metadata"]["name"] = name_.value_or(Cat(stem, '-', Hex(TRY(RandomBytes(3)))));
+    manifest["metadata"]["name"] = name_.value_or(TRY(NameAfter(source)));
     manifest["spec"] = TRY(flags_.Spec());
     manifest["spec"]["source"]["fromSandbox"]["name"] = source;
     return manifest;
@@ -201,7 +136,7 @@ class Fork : public Command {
   SandboxFlags flags_;
   bool dry_run_ = false;
   bool no_wait_ = false;
-  std::optional<std::string> timeout_ = "10m";
+  std::optional<std::string> timeout_;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ using kube::StringAt;
 constexpr const char* kProxy = "/api/v1/namespaces/ramet-system/services/ramet-gateway:http/proxy";
 constexpr auto kKeepaliveInterval = 20s;
 constexpr auto kCallPatience = 10s;
+constexpr std::chrono::seconds kWakePatience = 30min;
 // A process may take its time over its input. The stream of its events shows that it is there.
 constexpr auto kInputPatience = 7 * 24h;
 
@@ -58,16 +59,42 @@ Result<> Dispatch(const http::Envelope& envelope, const ProcessHooks& hooks,
 
 }  // namespace
 
+Result<std::string> ReadToken(const Cluster& cluster, const Json& object) {
+  const kube::Ref ref{kube::kSecrets, cluster.ns, StringAt(object, {"status", "tokenSecretName"})};
+  const Json secret =
+      TRY(cluster.client.Get(ref).In("read the token of ", StringAt(object, {"metadata", "name"})));
+  return http::DecodeBase64(StringAt(secret, {"data", "token"})).In(ref.name);
+}
+
+Result<std::string> SendToGateway(const kube::Client& client, kube::Request request) {
+  request.method = "POST";
+  request.path.insert(0, kProxy);
+  Result<std::string> reply = client.Send(std::move(request));
+  if (!reply) return Explain(reply.error());
+  return reply;
+}
+
 Result<Gateway> Gateway::Open(const Cluster& cluster, const std::string& name) {
   const Json sandbox = TRY(GetLiveSandbox(cluster, name));
-  if (StringAt(sandbox, {"status", "phase"}) != "Running") {
+  if (kube::BoolAt(sandbox, {"spec", "suspend"})) {
+    return Fail("sandbox ", name, " is suspended; `kubectl ramet resume ", name, " -n ", cluster.ns,
+                "` resumes it");
+  }
+  if (StringAt(sandbox, {"status", "readyTime"}).empty()) {
     return Fail("sandbox ", name, " is not running yet: ", StateOf(sandbox), '\n',
                 Kubectl("wait --for=condition=Ready", cluster, name), " waits for it.");
   }
-  const kube::Ref ref{kube::kSecrets, cluster.ns, StringAt(sandbox, {"status", "tokenSecretName"})};
-  const Json secret = TRY(cluster.client.Get(ref).In("read the token of sandbox ", name));
   return Gateway(cluster.client, StringAt(sandbox, {"metadata", "uid"}),
-                 TRY(http::DecodeBase64(StringAt(secret, {"data", "token"})).In(ref.name)));
+                 TRY(ReadToken(cluster, sandbox)),
+                 StringAt(sandbox, {"status", "phase"}) == "Suspended");
+}
+
+Result<> Gateway::Wake() const {
+  kube::Request request = RequestFor("List", "application/json");
+  request.body = "{}";
+  request.patience = kWakePatience;
+  TRY(SendToGateway(client_, std::move(request)));
+  return {};
 }
 
 Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) const {
@@ -85,7 +112,7 @@ Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) con
   // On a connection that it means to keep, the API server closes the request's body when the reply
   // begins. Its proxy may still be reading that body, and then breaks off the reply.
   request.headers.emplace_back("Connection", "close");
-  request.patience = 3 * kKeepaliveInterval;
+  request.patience = asleep_ ? kWakePatience : 3 * kKeepaliveInterval;
   http::EnvelopeReader reader;
   std::optional<int> exit_code;
   request.receive = [&](std::string_view bytes) -> Result<> {
@@ -95,9 +122,9 @@ Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) con
     }
     return {};
   };
-  const Result<std::string> sent = client_.Send(std::move(request));
+  const Result<std::string> sent = SendToGateway(client_, std::move(request));
   if (exit_code) return *exit_code;
-  return sent ? Fail("the gateway closed the stream") : Explain(sent.error());
+  return sent ? Fail("the gateway closed the stream") : sent.error();
 }
 
 Result<> Gateway::SendInput(int64_t pid, std::string_view bytes) const {
@@ -121,8 +148,7 @@ Result<> Gateway::Signal(int64_t pid, const char* signal) const {
 
 kube::Request Gateway::RequestFor(const char* method, const char* content_type) const {
   return {
-      .method = "POST",
-      .path = Cat(kProxy, "/process.Process/", method),
+      .path = Cat("/process.Process/", method),
       .headers = {{"Content-Type", content_type},
                   {"Connect-Protocol-Version", "1"},
                   {http::kSandboxHeader, uid_},
@@ -136,8 +162,7 @@ Result<> Gateway::Call(const char* method, int64_t pid, Json body,
   kube::Request request = RequestFor(method, "application/json");
   request.body = kube::Serialize(body);
   request.patience = patience;
-  const Result<std::string> reply = client_.Send(std::move(request));
-  if (!reply) return Explain(reply.error());
+  TRY(SendToGateway(client_, std::move(request)));
   return {};
 }
 

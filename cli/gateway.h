@@ -33,11 +33,19 @@ struct ProcessHooks {
 // An Error's code, for a program that isn't in the guest.
 inline constexpr int kNoSuchProgram = ENOEXEC;
 
+// The token of a Sandbox or a Branch.
+Result<std::string> ReadToken(const Cluster& cluster, const kube::Json& object);
+// POSTs `request`, whose path is the gateway's own.
+Result<std::string> SendToGateway(const kube::Client& client, kube::Request request);
+
 // Thread-safe, and cheap to copy.
 class Gateway {
  public:
-  // Reads the sandbox and its token. Fails unless it is running.
+  // Reads the sandbox and its token. Fails unless it is running, or a request would wake it.
   static Result<Gateway> Open(const Cluster& cluster, const std::string& name);
+
+  // Makes a request that has no other effect.
+  Result<> Wake() const;
 
   // Starts a process and follows it to its end. Returns its exit code.
   Result<int> Run(const ProcessSpec& spec, const ProcessHooks& hooks) const;
@@ -49,8 +57,8 @@ class Gateway {
   Result<> Signal(int64_t pid, const char* signal) const;
 
  private:
-  Gateway(const kube::Client& client, std::string uid, std::string token)
-      : client_(client), uid_(std::move(uid)), token_(std::move(token)) {}
+  Gateway(const kube::Client& client, std::string uid, std::string token, bool asleep)
+      : client_(client), uid_(std::move(uid)), token_(std::move(token)), asleep_(asleep) {}
 
   kube::Request RequestFor(const char* method, const char* content_type) const;
   Result<> Call(const char* method, int64_t pid, kube::Json body,
@@ -59,6 +67,7 @@ class Gateway {
   kube::Client client_;
   std::string uid_;
   std::string token_;
+  bool asleep_;
 };
 
 }  // namespace ramet::cli

@@ -40,7 +40,10 @@ struct Entry {
 
 Entry Register(CLI::App& app, std::unique_ptr<Command> command, Globals& globals) {
   Usage usage = command->Describe();
-  CLI::App* parser = app.add_subcommand(usage.name, usage.summary);
+  const std::string name = usage.name;
+  const size_t space = name.find(' ');
+  CLI::App& parent = space == std::string::npos ? app : *app.get_subcommand(name.substr(0, space));
+  CLI::App* parser = parent.add_subcommand(name.substr(space + 1), usage.summary);
   parser->footer(Cat("Examples:\n", usage.examples));
   for (const Option& option : usage.options) Bind(*parser, option);
   for (const Option& option : globals.Options()) Bind(*parser, option);
@@ -99,7 +102,12 @@ int Main(const std::vector<std::string>& arguments) {
   Globals globals;
   for (const Option& option : globals.Options()) Bind(app, option);
   std::vector<Entry> entries;
-  for (const auto make : {ExecCommand, ForkCommand, VersionCommand}) {
+  CLI::App* branch = app.add_subcommand("branch", "Make, compare, prune and move checkpoints");
+  for (const Option& option : globals.Options()) Bind(*branch, option);
+  for (const auto make :
+       {ExecCommand, ForkCommand, SuspendCommand, ResumeCommand, RollbackCommand,
+        BranchCreateCommand, BranchListCommand, BranchDiffCommand, BranchPruneCommand,
+        BranchExportCommand, BranchImportCommand, VersionCommand}) {
     entries.push_back(Register(app, make(), globals));
   }
   app.footer("`kubectl ramet COMMAND --help` has a command's flags, and examples.");

@@ -5,7 +5,9 @@
 #include <yaml-cpp/emitter.h>
 
 #include <algorithm>
+#include <iomanip>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "lib/base/fd.h"
 
@@ -66,6 +68,32 @@ Result<> Write(int fd, std::string_view bytes) {
 }
 
 void Tell(const std::string& line) { (void)Write(STDERR_FILENO, line + "\n"); }
+
+std::string Table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += row[i] + std::string(widths[i] + 3 - row[i].size(), ' ');
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  auto value = static_cast<double>(bytes);
+  for (const char* unit : {"", "Ki", "Mi", "Gi", "Ti", "Pi"}) {
+    if (value < 999.5) return (std::ostringstream() << std::setprecision(3) << value << unit).str();
+    value /= 1024;
+  }
+  return Cat(bytes);
+}
 
 std::string Render(const kube::Json& json, const std::string& format) {
   if (format == "json") return json.dump(4) + "\n";

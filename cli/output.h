@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lib/kube/json.h"
 
@@ -13,6 +14,11 @@ Result<> Write(int fd, std::string_view bytes);
 
 // A line of progress, or an error.
 void Tell(const std::string& line);
+
+// In aligned columns.
+std::string Table(const std::vector<std::vector<std::string>>& rows);
+// "1.5Gi", to three digits.
+std::string FormatBytes(uint64_t bytes);
 
 // `format` is "json" or "yaml". Keys are sorted, as kubectl's are.
 std::string Render(const kube::Json& json, const std::string& format);

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/base/random.h"
+
 namespace ramet::cli {
 
 using kube::At;
@@ -15,7 +17,14 @@ std::string SandboxName(const std::string& argument) {
   return argument;
 }
 
-Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
+Result<std::string> NameAfter(const std::string& source) {
+  if (source.empty()) return Fail("the source's name is empty");
+  std::string stem = source.substr(0, 50);
+  stem.erase(stem.find_last_not_of(".-") + 1);
+  return Cat(stem, '-', Hex(TRY(RandomBytes(3))));
+}
+
+Result<Json> GetSandbox(const Cluster& cluster, const std::string& name) {
   Result<Json> found = cluster.client.Get({kSandboxes, cluster.ns, name});
   if (!found && kube::IsNotFound(found.error())) {
     // Only a server that knows the kind names it.
@@ -25,7 +34,11 @@ Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
     return Fail("there is no sandbox \"", Printable(name), "\" in namespace ", cluster.ns,
                 "; `kubectl get sandboxes -A` lists them all");
   }
-  Json sandbox = TRY(std::move(found));
+  return found;
+}
+
+Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
+  Json sandbox = TRY(GetSandbox(cluster, name));
   if (!At(sandbox, {"spec", "replicas"}).is_null()) {
     return Fail(name, " is a group, and has no VM of its own; name one of its children, which ",
                 "`kubectl get sandboxes -n ", cluster.ns, " -l ramet.dev/group=", name, "` lists");

@@ -12,6 +12,10 @@ inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
 // The name in "NAME" or "sandbox/NAME", as kubectl's own commands take and print it.
 std::string SandboxName(const std::string& argument);
 
+// For a copy of `source`. Not generateName, which `kubectl apply` would refuse in a manifest.
+Result<std::string> NameAfter(const std::string& source);
+
+Result<kube::Json> GetSandbox(const Cluster& cluster, const std::string& name);
 // Fails for a group, which has no VM, and for a sandbox whose VM has ended. It may be starting.
 Result<kube::Json> GetLiveSandbox(const Cluster& cluster, const std::string& name);
 

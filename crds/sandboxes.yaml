@@ -32,6 +32,7 @@ spec:
         - {name: From, type: string, jsonPath: .spec.source.fromSandbox.name}
         - {name: Children, type: integer, jsonPath: .status.readyReplicas}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Branch, type: string, priority: 1, jsonPath: .status.branch}
         - {name: Image, type: string, priority: 1, jsonPath: .spec.source.image}
         - {name: Node, type: string, priority: 1, jsonPath: .status.nodeName}
         - {name: Pause, type: string, priority: 1, jsonPath: .status.forkPoint.pause}
@@ -42,7 +43,7 @@ spec:
       schema:
         openAPIV3Schema:
           description: >-
-            A Linux microVM, started from an image or forked from a running Sandbox. With
+            A Linux microVM, started from an image or a Branch, or forked from a running Sandbox. With
             spec.replicas it is a group, which forks its source once and owns a Sandbox for each copy.
           type: object
           required: [spec]
@@ -59,8 +60,8 @@ spec:
             metadata: {type: object}
             spec:
               description: >-
-                What to run. Only network, ttl, forkPointRetention and the number of replicas can
-                change.
+                What to run. Only network, suspend, idleTimeout, ttl, forkPointRetention and the
+                number of replicas can change.
               type: object
               required: [source]
               x-kubernetes-validations:
@@ -76,9 +77,9 @@ spec:
                 - rule: has(self.source.image) || !has(self.imagePullSecrets)
                   fieldPath: .imagePullSecrets
                   message: imagePullSecrets goes with source.image only; a fork pulls nothing
-                - rule: has(self.source.fromSandbox) || !has(self.replicas)
+                - rule: '!has(self.source.image) || !has(self.replicas)'
                   fieldPath: .replicas
-                  message: replicas goes with source.fromSandbox only; start one Sandbox and fork it
+                  message: replicas goes with fromSandbox or fromBranch; start one Sandbox and fork it
                 - rule: has(self.replicas) == has(oldSelf.replicas)
                   fieldPath: .replicas
                   message: replicas can't be added or removed; fork this Sandbox into a new group
@@ -105,8 +106,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                     - {rule: self == oldSelf, message: source is immutable}
-                    - rule: has(self.image) != has(self.fromSandbox)
-                      message: give exactly one of image and fromSandbox
+                    - rule: >-
+                        [has(self.image), has(self.fromSandbox), has(self.fromBranch)].exists_one(x, x)
+                      message: give exactly one of image, fromSandbox and fromBranch
                   properties:
                     image:
                       description: An OCI image for linux/amd64, such as python:3.12-slim.
@@ -114,12 +116,22 @@ spec:
                       maxLength: 512
                       pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@+-]*$
                     fromSandbox:
-                      description: A running Sandbox in this namespace, to be forked.
+                      description: A running or suspended Sandbox in this namespace, to be forked.
                       type: object
                       required: [name]
                       properties:
                         name:
                           description: The Sandbox's name.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    fromBranch:
+                      description: A Branch in this namespace, to start from.
+                      type: object
+                      required: [name]
+                      properties:
+                        name:
+                          description: The Branch's name.
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -398,6 +410,23 @@ spec:
                       minimum: 1
                       maximum: 3600
                       default: 60
+                suspend:
+                  description: >-
+                    Saves the VM, or all of a group's, to its node's disk and frees its memory. False
+                    resumes it, with its identity but a new address.
+                  type: boolean
+                idleTimeout:
+                  description: >-
+                    Suspends the VM once it has had no request, no command but its own and no open
+                    connection for this long: 1s to 8760h. The next request wakes it. A group's
+                    applies to the children that have none.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^([0-9]{1,9}([.][0-9]+)?(ms|s|m|h))+$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+                      message: idleTimeout must be from 1s to 8760h, in h, m or s, such as 90s or 1h30m
                 ttl:
                   description: >-
                     Ends the VM, or all of a group's, this long after it was first Ready: 1s to
@@ -484,7 +513,7 @@ spec:
                 phase:
                   description: Where it is in its life. Terminated and Failed are final.
                   type: string
-                  enum: [Pending, Starting, Running, Terminated, Failed]
+                  enum: [Pending, Starting, Running, Suspended, Terminated, Failed]
                 conditions:
                   description: Ready, and while they hold Reconciling, Stalled, Rejected and SecretsInherited.
                   type: array
@@ -528,6 +557,21 @@ spec:
                 nodeName: {description: The node that holds the VM or fork point., type: string}
                 address: {description: The guest's own IPv4 address., type: string}
                 imageDigest: {description: The digest of the image that it descends from., type: string}
+                branch:
+                  description: The Branch that it, or an ancestor, last started from or rolled back to.
+                  type: string
+                rollback:
+                  description: The answer to the annotation ramet.dev/rollback.
+                  type: object
+                  properties:
+                    request: {description: The annotation's value., type: string}
+                    time: {description: When it was answered., type: string, format: date-time}
+                    failure:
+                      description: Why the sandbox was left as it was.
+                      type: object
+                      properties:
+                        reason: *reason
+                        message: *message
                 readyTime:
                   description: When it was first Ready, from which ttl counts.
                   type: string
@@ -549,6 +593,7 @@ spec:
                   type: object
                   properties:
                     id: {description: The same for all children of a group., type: string}
+                    branchUID: {description: Set if the instant is a Branch's., type: string}
                     time: {description: When it was taken., type: string, format: date-time}
                     pause: {description: How long the source's workload stood still., type: string}
                     copiedInPause:
@@ -585,14 +630,16 @@ spec:
                   type: object
                   properties:
                     capture: {description: Taking the fork point., type: string}
-                    template: {description: Pulling the image and booting its template., type: string}
+                    template:
+                      description: Pulling the image and booting its template, or loading the Branch.
+                      type: string
                     restore: {description: Loading the snapshot into a VM., type: string}
                     identity: {description: The reseed and the identity reset., type: string}
                     hooks: {description: Running the hooks., type: string}
                     readiness: {description: Waiting for the probe., type: string}
                     total: {description: All of these but capture., type: string}
                 replicas: {description: How many children a group has., type: integer}
-                readyReplicas: {description: How many of them are running and Ready., type: integer}
+                readyReplicas: {description: How many of them are Ready., type: integer}
                 selector: {description: The label selector of a group's children., type: string}
                 observedReplicas:
                   description: >-

@@ -18,6 +18,7 @@ class LinuxMachine final : public Machine {
   Result<> Thaw() override { return workload_.Thaw(); }
   Result<> Reseed(std::string_view entropy) override;
   std::vector<IdentityStep> IdentitySteps(const agent::Resume& request) override;
+  Result<bool> HasConnections() const override { return network_.HasConnections(); }
   bool HasFreshVolumes() const override { return volumes_.any_fresh(); }
   Result<> ReplaceFreshVolumes() override { return volumes_.ReplaceFresh(); }
   Result<> SignalFork() override;

@@ -34,6 +34,8 @@ class Machine {
   // The steps that follow the reseed, in order. They borrow `request`.
   virtual std::vector<IdentityStep> IdentitySteps(const agent::Resume& request) = 0;
 
+  virtual Result<bool> HasConnections() const = 0;
+
   virtual bool HasFreshVolumes() const = 0;
   virtual Result<> ReplaceFreshVolumes() = 0;
 

@@ -92,23 +92,39 @@ Result<> Network::SetAddress(const agent::Interface& interface) {
       .In("add the default route");
 }
 
+Result<std::vector<inet_diag_sockid>> Network::FindSockets(const inet_diag_req_v2& request,
+                                                           uint32_t address) const {
+  std::vector<inet_diag_sockid> found;
+  TRY(sockets_.Call({SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, BytesOf(request)}, [&](auto body) {
+    inet_diag_msg socket{};
+    body.copy(reinterpret_cast<char*>(&socket), sizeof socket);
+    if (IsAddress(request.sdiag_family, socket.id.idiag_src, address) ||
+        IsAddress(request.sdiag_family, socket.id.idiag_dst, address)) {
+      found.push_back(socket.id);
+    }
+  }));
+  return found;
+}
+
+Result<bool> Network::HasConnections() const {
+  for (const uint8_t family : {AF_INET, AF_INET6}) {
+    const inet_diag_req_v2 request{.sdiag_family = family,
+                                   .sdiag_protocol = IPPROTO_TCP,
+                                   .idiag_states = 1U << TCP_ESTABLISHED};
+    for (const auto sockets = TRY(FindSockets(request, address_)); const auto& id : sockets) {
+      if (!IsAddress(family, id.idiag_dst, address_)) return true;
+    }
+  }
+  return false;
+}
+
 Result<> Network::AbortConnections(uint8_t family, uint8_t protocol) const {
   // A UDP socket that isn't connected is in TCP_CLOSE.
   inet_diag_req_v2 request{.sdiag_family = family,
                            .sdiag_protocol = protocol,
                            .idiag_states = (1U << (TCP_CLOSING + 1)) - 1};
   request.idiag_states &= ~(1U << TCP_LISTEN | 1U << TCP_CLOSE | 1U << TCP_TIME_WAIT);
-
-  std::vector<inet_diag_sockid> inherited;
-  TRY(sockets_.Call({SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, BytesOf(request)}, [&](auto body) {
-    inet_diag_msg socket{};
-    body.copy(reinterpret_cast<char*>(&socket), sizeof socket);
-    if (IsAddress(family, socket.id.idiag_src, old_address_) ||
-        IsAddress(family, socket.id.idiag_dst, old_address_)) {
-      inherited.push_back(socket.id);
-    }
-  }));
-  for (const inet_diag_sockid& id : inherited) {
+  for (const auto inherited = TRY(FindSockets(request, old_address_)); const auto& id : inherited) {
     request.id = id;
     Result<> aborted = sockets_.Call({SOCK_DESTROY, 0, BytesOf(request)});
     // It can have timed out since the dump, and a listener may then be found in its stead.

@@ -4,6 +4,9 @@
 #include "guest-agent/netlink.h"
 #include "proto/agent.pb.h"
 
+struct inet_diag_req_v2;
+struct inet_diag_sockid;
+
 namespace ramet::guest {
 
 class Network {
@@ -19,7 +22,13 @@ class Network {
   // connection tracker. Listeners and loopback connections stay.
   Result<> ForgetPast();
 
+  // Whether a TCP connection leads out of the guest.
+  Result<bool> HasConnections() const;
+
  private:
+  // Those that have `address` at either end.
+  Result<std::vector<inet_diag_sockid>> FindSockets(const inet_diag_req_v2& request,
+                                                    uint32_t address) const;
   Result<> RemoveAddresses();
   Result<> AbortConnections(uint8_t family, uint8_t protocol) const;
 

@@ -1,5 +1,7 @@
 // From a restored, frozen copy to a running machine of its own. On any failure before the thaw the
 // workload stays frozen.
+#include <sys/utsname.h>
+
 #include "guest-agent/probe.h"
 #include "guest-agent/server.h"
 
@@ -53,7 +55,9 @@ Result<std::monostate, Server::Failure> Server::Resume(const Client& client,
   freezer_.reset();
 
   TRY(FailAs(agent::Error::IDENTITY_RESET_FAILED, ResetIdentity(client, request)));
-  TRY(FailAs(agent::Error::START_FAILED, SetUpSandbox(client, request)));
+  if (!request.same_machine()) {
+    TRY(FailAs(agent::Error::START_FAILED, SetUpSandbox(client, request)));
+  }
 
   agent::Response response;
   agent::Ready& ready = *response.mutable_ready();
@@ -71,6 +75,7 @@ Result<std::monostate, Server::Failure> Server::Resume(const Client& client,
     TRY(FailAs(agent::Error::READINESS_TIMEOUT, AwaitReadiness(request, deadline)));
     ready.set_readiness_us(MicrosSince(start));
   }
+  last_active_ = Clock::now();
   client->Send(response);
   Watch(client);
   return {};
@@ -81,6 +86,7 @@ Result<> Server::ResetIdentity(const Client& client, const agent::Resume& reques
   agent::Response response;
   agent::IdentityReport& report = *response.mutable_identity();
   report.set_version(agent::VERSION);
+  if (utsname names{}; uname(&names) == 0) report.set_kernel(names.release);
 
   // Without a reseed no other step may run, since they draw random numbers.
   const bool reseeded = Record("entropy",
@@ -121,11 +127,12 @@ Result<> Server::RunHooks(const agent::Setup& setup, Deadline deadline) {
 
 Result<> Server::RunWorkload(const agent::Resume& request) {
   // Sent before the thaw, so that each handler runs before its process does anything else.
-  if (request.setup().signal_on_fork() && request.generation() > 0) TRY(machine_.SignalFork());
+  const bool has_run = request.generation() > 0 || request.same_machine();
+  if (request.setup().signal_on_fork() && has_run) TRY(machine_.SignalFork());
   if (!request.setup().hooks().empty()) TRY(machine_.AdoptHookProcesses());
   TRY(Thaw());
 
-  if (request.generation() > 0 || request.command().args().empty()) return {};
+  if (has_run || request.command().args().empty()) return {};
   agent::Start start;
   *start.mutable_config()->mutable_argv() = request.command();
   command_ = TRY(tasks_.Start(start, machine_.workload_cgroup()).In("start the command"));

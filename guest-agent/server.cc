@@ -11,7 +11,10 @@ bool Closed(const Client& client) { return !client->open(); }
 
 Server::Server(EventLoop& loop, Environment& environment, TaskTable& tasks, Machine& machine)
     : loop_(loop), environment_(environment), tasks_(tasks), machine_(machine) {
-  tasks_.OnExit([this] { ReportCommandExit(); });
+  tasks_.OnExit([this] {
+    last_active_ = Clock::now();
+    ReportCommandExit();
+  });
 }
 
 void Server::Serve(Fd socket) {
@@ -40,6 +43,9 @@ void Server::Route(const Client& client, agent::Request request) {
       break;
     case agent::Request::kWatch:
       Watch(client);
+      break;
+    case agent::Request::kIdle:
+      ReportIdleness(client);
       break;
     case agent::Request::kStart:
       Start(client, std::move(request));
@@ -100,6 +106,16 @@ void Server::ReportCommandExit() {
     watcher->Send(response);
     watcher->Finish();
   }
+}
+
+void Server::ReportIdleness(const Client& client) {
+  const Result<bool> connected = machine_.HasConnections();
+  if (!connected) return client->FinishWithError(connected.error());
+  if (*connected || tasks_.RunsAnyBut(command_.get())) last_active_ = Clock::now();
+  agent::Response response;
+  response.mutable_idleness()->set_ms(MicrosSince(last_active_) / 1000);
+  client->Send(response);
+  client->Finish();
 }
 
 void Server::Boot(const Client& client, const agent::Boot& request) {

@@ -31,6 +31,7 @@ class Server {
   void Start(const Client& client, agent::Request request);
   void Watch(const Client& client);
   void ReportCommandExit();
+  void ReportIdleness(const Client& client);
 
   void Boot(const Client& client, const agent::Boot& request);
   void Freeze(const Client& client, const agent::Freeze& request);
@@ -57,6 +58,7 @@ class Server {
   std::vector<Client> clients_;
   std::deque<Call> turns_;
   bool booted_ = false;
+  Clock::time_point last_active_;
 
   // From the start of a freeze until the thaw.
   bool frozen_ = false;

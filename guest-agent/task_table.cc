@@ -66,6 +66,11 @@ Result<> TaskTable::Run(const agent::Argv& argv, const std::string& user, int cg
   return Error{Cat(argv.args(0), " ", Describe(*task)), exit ? 0 : ETIMEDOUT};
 }
 
+bool TaskTable::RunsAnyBut(const Task* task) const {
+  return std::ranges::any_of(running_,
+                             [&](const auto& entry) { return entry.second.task.get() != task; });
+}
+
 std::string TaskTable::Describe(const Task& task) const {
   std::string text = "is still running";
   if (const auto& exit = task.exit()) {

@@ -28,6 +28,8 @@ class TaskTable {
   // Answers a request that is about processes already started. Returns false for any other.
   bool Answer(const Client& client, agent::Request& request);
 
+  bool RunsAnyBut(const Task* task) const;
+
   // `handler` runs after each exit of a Task.
   void OnExit(std::function<void()> handler) { on_exit_ = std::move(handler); }
 

@@ -25,6 +25,8 @@ Spec ChildSpec(const Spec& group) {
   Spec child = group;
   child.replicas.reset();
   child.ttl.clear();
+  child.suspend = false;
+  child.idle_timeout.clear();
   return child;
 }
 
@@ -42,6 +44,8 @@ bool Admits(const Sandbox& group, const Sandbox& child) {
   Spec expected = ChildSpec(group.spec);
   expected.network = child.spec.network;
   expected.ttl = child.spec.ttl;
+  expected.suspend = child.spec.suspend;
+  expected.idle_timeout = child.spec.idle_timeout;
   expected.fork_point_retention = child.spec.fork_point_retention;
   return child.spec == expected;
 }

@@ -23,7 +23,25 @@ std::vector<std::string> IndexTerms(const Sandbox& sandbox) {
   if (source && !sandbox.status.fork_snapshot_taken && !sandbox.finished()) {
     terms.push_back(Cat("source/", sandbox.ns, "/", source->name));
   }
+  if (const auto& branch = sandbox.spec.source.from_branch;
+      branch && sandbox.status.phase <= Phase::kStarting) {
+    terms.push_back(Cat("branch/", sandbox.ns, "/", branch->name));
+  }
   return terms;
+}
+
+Json StatusUpdate(const kube::Object& object, const char* kind, Json status) {
+  return {{"apiVersion", kSandboxes.api_version},
+          {"kind", kind},
+          {"metadata", {{"name", object.name}, {"resourceVersion", object.resource_version}}},
+          {"status", std::move(status)}};
+}
+
+Json FinalizerPatch(const kube::Object& object, bool present) {
+  std::vector<std::string> finalizers = object.finalizers;
+  std::erase(finalizers, kFinalizer);
+  if (present) finalizers.emplace_back(kFinalizer);
+  return {{"metadata", {{"finalizers", finalizers}, {"resourceVersion", object.resource_version}}}};
 }
 
 void Warn(const Error& error) { LogWarning(error.message); }
@@ -34,6 +52,10 @@ Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
     : client_(client),
       sandboxes_(client, {.resource = kSandboxes},
                  {.index = IndexTerms, .on_change = hooks.on_sandbox, .on_error = Warn}),
+      branches_(client, {.resource = kBranches},
+                {.index = [](const Branch& branch) { return std::vector{branch.uid}; },
+                 .on_change = hooks.on_branch,
+                 .on_error = Warn}),
       namespaces_(client, {.resource = kube::kNamespaces, .metadata_only = true},
                   {.on_change =
                        [deleted = hooks.on_namespace_deleted](const auto&, const auto& after) {
@@ -43,7 +65,9 @@ Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
 
 Result<> Cluster::Start(Deadline deadline) {
   sandboxes_.Start();
+  branches_.Start();
   namespaces_.Start();
+  TRY(branches_.WaitForSync(deadline));
   TRY(sandboxes_.WaitForSync(deadline));
   return namespaces_.WaitForSync(deadline);
 }
@@ -65,34 +89,46 @@ std::vector<SandboxPtr> Cluster::WaitingFor(const Sandbox& source) const {
   return sandboxes_.Find("source/" + source.key());
 }
 
+BranchPtr Cluster::BranchWithUid(const std::string& uid) const {
+  const std::vector<BranchPtr> found = branches_.Find(uid);
+  return found.empty() ? nullptr : found.front();
+}
+
+std::vector<SandboxPtr> Cluster::WaitingFor(const Branch& source) const {
+  return sandboxes_.Find("branch/" + source.key());
+}
+
+Result<BranchPtr> Cluster::WriteStatus(const Branch& branch, const BranchStatus& status) {
+  const Json object = StatusUpdate(branch, Branch::kKind, Encode(status));
+  return branches_.Remember(
+      TRY(client_.Update({kBranches, branch.ns, branch.name, "status"}, object)));
+}
+
+Result<BranchPtr> Cluster::SetFinalizer(const Branch& branch, bool present) {
+  return branches_.Remember(
+      TRY(client_.Patch({kBranches, branch.ns, branch.name}, FinalizerPatch(branch, present))));
+}
+
 Result<SandboxPtr> Cluster::WriteStatus(const Sandbox& sandbox, const Status& status) {
-  const Json object{
-      {"apiVersion", kSandboxes.api_version},
-      {"kind", "Sandbox"},
-      {"metadata", {{"name", sandbox.name}, {"resourceVersion", sandbox.resource_version}}},
-      {"status", Encode(status)}};
+  const Json object = StatusUpdate(sandbox, Sandbox::kKind, Encode(status));
   return sandboxes_.Remember(TRY(client_.Update(PlaceOf(sandbox, "status"), object)));
 }
 
 Result<SandboxPtr> Cluster::SetFinalizer(const Sandbox& sandbox, bool present) {
-  std::vector<std::string> finalizers = sandbox.finalizers;
-  std::erase(finalizers, kFinalizer);
-  if (present) finalizers.emplace_back(kFinalizer);
-  const Json patch{
-      {"metadata", {{"finalizers", finalizers}, {"resourceVersion", sandbox.resource_version}}}};
-  return sandboxes_.Remember(TRY(client_.Patch(PlaceOf(sandbox), patch)));
+  return sandboxes_.Remember(
+      TRY(client_.Patch(PlaceOf(sandbox), FinalizerPatch(sandbox, present))));
 }
 
 Result<SandboxPtr> Cluster::CreateChild(const Sandbox& group, int64_t index) {
   const std::string name = ChildName(group.name, index);
   if (SandboxPtr existing = Get(group.ns, name)) return existing;
   Json metadata{{"name", name},
-                {"labels",
-                 {{kGroupLabel, group.name},
-                  {kForkedFromLabel, group.spec.source.from_sandbox.value_or(Named{}).name},
-                  {kIndexLabel, Cat(index)}}},
-                {"ownerReferences", Json::array({OwnerReference(group)})},
+                {"labels", {{kGroupLabel, group.name}, {kIndexLabel, Cat(index)}}},
+                {"ownerReferences", Json::array({OwnerReference(group, Sandbox::kKind)})},
                 {"finalizers", Json::array({kFinalizer})}};
+  const Source& source = group.spec.source;
+  if (source.from_sandbox) metadata["labels"][kForkedFromLabel] = source.from_sandbox->name;
+  if (source.from_branch) metadata["labels"][kBranchLabel] = source.from_branch->name;
   if (group.spec.network) {
     metadata["annotations"][kGroupNetworkAnnotation] = kube::Serialize(Encode(*group.spec.network));
   }
@@ -137,11 +173,13 @@ Result<SecretData> Cluster::ReadSecret(const std::string& ns, const std::string&
   return data;
 }
 
-Result<std::set<std::string>> Cluster::ListSandboxUids(const std::string& ns) const {
+Result<std::set<std::string>> Cluster::ListUids(const std::string& ns) const {
   std::set<std::string> uids;
-  TRY(client_.List({.resource = kSandboxes, .ns = ns, .metadata_only = true}, [&](Json& object) {
-    uids.insert(kube::StringAt(object, {"metadata", "uid"}));
-  }));
+  for (const kube::Resource& resource : {kSandboxes, kBranches}) {
+    TRY(client_.List({.resource = resource, .ns = ns, .metadata_only = true}, [&](Json& object) {
+      uids.insert(kube::StringAt(object, {"metadata", "uid"}));
+    }));
+  }
   return uids;
 }
 

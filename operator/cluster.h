@@ -7,17 +7,18 @@
 #include <vector>
 
 #include "lib/kube/cache.h"
-#include "operator/sandbox.h"
+#include "operator/branch.h"
 #include "operator/translate.h"
 
 namespace ramet::op {
 
-// Sandboxes are read from a cache that each write updates at once. Thread-safe.
+// Sandboxes and Branches are read from caches that each write updates at once. Thread-safe.
 class Cluster {
  public:
   struct Hooks {
     // Either can be null. It is also called for the operator's own writes.
     std::function<void(const SandboxPtr& before, const SandboxPtr& after)> on_sandbox;
+    std::function<void(const BranchPtr& before, const BranchPtr& after)> on_branch;
     std::function<void()> on_namespace_deleted;
   };
 
@@ -34,7 +35,15 @@ class Cluster {
   // The forks of it that haven't been captured yet.
   std::vector<SandboxPtr> WaitingFor(const Sandbox& source) const;
 
-  // These two fail with a conflict if `sandbox` is out of date.
+  BranchPtr GetBranch(const std::string& key) const { return branches_.Get(key); }
+  BranchPtr BranchWithUid(const std::string& uid) const;
+  std::vector<BranchPtr> AllBranches() const { return branches_.All(); }
+  // Those that name it as their source, and don't run yet.
+  std::vector<SandboxPtr> WaitingFor(const Branch& source) const;
+
+  // These four fail with a conflict if the object is out of date.
+  Result<BranchPtr> WriteStatus(const Branch& branch, const BranchStatus& status);
+  Result<BranchPtr> SetFinalizer(const Branch& branch, bool present);
   Result<SandboxPtr> WriteStatus(const Sandbox& sandbox, const Status& status);
   Result<SandboxPtr> SetFinalizer(const Sandbox& sandbox, bool present);
 
@@ -46,17 +55,17 @@ class Cluster {
 
   // The rest ask the API server itself.
   Result<SecretData> ReadSecret(const std::string& ns, const std::string& name) const;
-  Result<std::set<std::string>> ListSandboxUids(const std::string& ns) const;
+  // Of Sandboxes and Branches.
+  Result<std::set<std::string>> ListUids(const std::string& ns) const;
   // Whether it is gone or being deleted. It asks only if the cache thinks so.
   Result<bool> NamespaceHasEnded(const std::string& ns) const;
 
  private:
   const kube::Client client_;
   kube::Cache<Sandbox> sandboxes_;
+  kube::Cache<Branch> branches_;
   kube::Cache<> namespaces_;
 };
-
-inline constexpr const char* kDockerConfigKey = ".dockerconfigjson";
 
 // One configuration with the credentials of all the pull secrets; the first for a registry wins.
 Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Secrets& secrets);

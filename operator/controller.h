@@ -1,4 +1,4 @@
-// Decides which Sandboxes need a pass, and runs the passes.
+// Decides which objects need a pass, and runs the passes.
 #pragma once
 
 #include <string>
@@ -21,6 +21,7 @@ class Controller {
 
  private:
   void OnSandbox(const SandboxPtr& before, const SandboxPtr& after);
+  void OnBranch(const BranchPtr& before, const BranchPtr& after);
   void OnUid(const std::string& uid);
   void OnConnection();
   void SweepSoon();
@@ -32,8 +33,9 @@ class Controller {
   Cluster cluster_;
   Nodes nodes_;
   Tokens tokens_;
+  Keys keys_;
   Events events_;
-  const World world_{cluster_, nodes_, tokens_, events_};
+  const World world_{cluster_, nodes_, tokens_, keys_, events_};
   std::vector<std::thread> workers_;
 };
 

@@ -28,7 +28,7 @@ kube::Json ManifestOf(const Events::Event& event) {
           {"metadata", {{"name", Cat(event.name, ".", event.time.time_since_epoch().count())}}},
           {"regarding",
            {{"apiVersion", kSandboxes.api_version},
-            {"kind", "Sandbox"},
+            {"kind", event.kind},
             {"namespace", event.ns},
             {"name", event.name},
             {"uid", event.uid}}},

@@ -11,18 +11,19 @@
 
 namespace ramet::op {
 
-// Logs what happens to Sandboxes, and posts it as Events from a thread of its own, so that no fork
+// Logs what happens to objects, and posts it as Events from a thread of its own, so that no fork
 // waits for one. An Event that can't be posted is dropped. Thread-safe.
 class Events {
  public:
   struct Event {
-    // The Sandbox that it is about.
+    // The object that it is about.
     std::string ns;
     std::string name;
     std::string uid;
     bool warning = false;
     std::string reason;
     std::string note;
+    const char* kind = "Sandbox";
     kube::Time time = std::chrono::system_clock::now();
   };
 

@@ -142,12 +142,12 @@ Step<> AwaitChildren(Pass& pass, const ScaleUp& scale_up) {
   return {};
 }
 
-Outcome RollingBack(const ScaleUp::Failure& failure) {
+Outcome RollingBack(const Cause& failure) {
   return {Outcome::kProgress, "RollingBack", Cat(failure.message, " Removing the new children.")};
 }
 
 // Passes once they are gone and spec.replicas asks for something else.
-Step<> RollBack(Pass& pass, const ScaleUp& scale_up, const ScaleUp::Failure& failure) {
+Step<> RollBack(Pass& pass, const ScaleUp& scale_up, const Cause& failure) {
   Status& status = pass.status;
   if (const Children children = Newcomers(pass); !children.empty()) {
     TRY(DeleteChildren(pass.world, children));
@@ -174,7 +174,7 @@ Step<> OrRollBack(Pass& pass, Step<> step) {
     status.observed_replicas = pass.sandbox.spec.replicas;
   }
   return RollingBack(status.scale_up->failure.emplace(
-      ScaleUp::Failure{.reason = step.error().reason, .message = step.error().message}));
+      Cause{.reason = step.error().reason, .message = step.error().message}));
 }
 
 Step<> ScaleDown(Pass& pass, int64_t wanted) {
@@ -218,7 +218,8 @@ Result<> PassOnNetwork(Pass& pass) {
 // A scale-up that has begun keeps the fork point, and so does the first.
 void CheckRetention(Pass& pass) {
   Status& status = pass.status;
-  if (!status.fork_point || status.ready_time.empty()) return;
+  if (!status.fork_point || status.ready_time.empty() || pass.sandbox.spec.source.from_branch)
+    return;
   if (status.scale_up && !status.scale_up->failure) return;
   status.fork_point->released |=
       pass.Reached(EndOf(status.fork_point->time, pass.sandbox.spec.fork_point_retention));
@@ -275,9 +276,24 @@ Outcome ReconcileGroup(Pass& pass) {
       })) {
     return {Outcome::kProgress, "Updating", "Waiting for children to go or to take new rules."};
   }
+  const auto asleep = std::ranges::count_if(
+      children, [](const SandboxPtr& child) { return child->status.phase == Phase::kSuspended; });
+  if (group.spec.suspend) {
+    if (asleep < std::ranges::count_if(
+                     children, [](const auto& child) { return !child->finished(); })) {
+      return {Outcome::kProgress, "Suspending", "Writing its children to disk."};
+    }
+    return {Outcome::kSuspended, "Suspended", "Set suspend to false to resume its children."};
+  }
+  if (status.phase == Phase::kSuspended && group.spec.idle_timeout.empty() &&
+      std::ranges::any_of(children, [](const SandboxPtr& child) {
+        return child->status.phase == Phase::kSuspended && !child->spec.suspend &&
+               child->spec.idle_timeout.empty();
+      })) {
+    return {Outcome::kProgress, "Resuming", "Loading its children from disk."};
+  }
   return {Outcome::kReady, "Running",
-          Cat(status.ready_replicas.value_or(0), " of its children run on node ", status.node_name,
-              ".")};
+          Cat(status.ready_replicas.value_or(0), " of its children are Ready.")};
 }
 
 }  // namespace ramet::op

@@ -1,4 +1,4 @@
-// ramet-operator: reconciles Sandboxes and serves the gateway.
+// ramet-operator: reconciles Sandboxes and Branches, and serves the gateway.
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -50,7 +50,7 @@ Result<> Run(const Options& options) {
 
 int Main(int argc, char** argv) {
   Options options;
-  CLI::App app("Reconciles Sandboxes and serves the gateway to them.", "ramet-operator");
+  CLI::App app("Reconciles Sandboxes and Branches, and serves the gateway.", "ramet-operator");
   app.option_defaults()->always_capture_default();
   app.add_option("--kubeconfig", options.kubeconfig, "By default, where kubectl would look");
   app.add_option("--tls-dir", options.tls_dir, "Has ca.crt, tls.crt and tls.key, for the husks")

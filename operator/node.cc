@@ -18,7 +18,8 @@ using namespace std::chrono_literals;
 using Stub = husk::Husk::Stub;
 
 constexpr auto kShortCall = 30s;
-constexpr auto kLongCall = 5min;
+// Long enough to write the largest guest to a slow disk.
+constexpr auto kLongCall = 2h;
 // Past this many calls in the background, clean-up waits for its next turn.
 constexpr size_t kMaxCleanups = 128;
 
@@ -44,6 +45,13 @@ Error ErrorOf(const grpc::Status& status, std::string_view node) {
   if (status.error_code() == grpc::INVALID_ARGUMENT) error.code = EINVAL;
   if (status.error_code() == grpc::NOT_FOUND) error.code = ENOENT;
   return error;
+}
+
+template <typename Value>
+std::optional<Value> Lookup(const std::unordered_map<std::string, Value>& map,
+                            const std::string& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? std::nullopt : std::optional(found->second);
 }
 
 // gRPC's blocking reader has no timeout, so this drives one operation at a time on its own queue.
@@ -120,8 +128,10 @@ struct Node::State : std::enable_shared_from_this<State> {
   Deadline lost_at = After(kNodeGrace);
   std::unordered_map<std::string, Heard<husk::Vm>> vms;
   std::unordered_map<std::string, husk::ForkPoint> fork_points;
+  std::unordered_map<std::string, husk::Branch> branches;
   std::vector<std::string> template_namespaces;
-  std::unordered_map<std::string, Heard<Result<husk::Failure>>> capture_failures;
+  // By id and job.
+  std::unordered_map<std::string, Heard<Result<husk::Failure>>> failures;
   std::unordered_set<std::string> busy;
 
   template <typename Request, typename Reply>
@@ -157,6 +167,38 @@ struct Node::State : std::enable_shared_from_this<State> {
     }).detach();
   }
 
+  // `shown` says whether the copy has the effect of a call that began at the given time.
+  template <typename Request, typename Reply>
+  void Attempt(const std::string& id, std::string_view job,
+               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
+               const Request& request, std::function<bool(State&, Clock::time_point)> shown) {
+    InBackground(id, SIZE_MAX, [=, key = Cat(id, "/", job)](State& state) {
+      const Clock::time_point start = Clock::now();
+      const Result<Reply> reply = state.Ask(method, request, kLongCall);
+      const bool succeeded = reply && !reply->has_failure();
+      if (succeeded) state.AwaitCopy([&] { return shown(state, start); });
+      const std::lock_guard lock(state.mutex);
+      std::erase_if(state.failures, [&](const auto& entry) {
+        return entry.first == key || entry.second.at + 1min < Clock::now();
+      });
+      using Why = Result<husk::Failure>;
+      if (!succeeded) {
+        state.failures.emplace(key, Heard<Why>{reply ? Why(reply->failure()) : Why(reply.error())});
+      }
+      return true;
+    });
+  }
+
+  // The husk lists the VM anew after each of these that succeeds.
+  template <typename Request>
+  void Change(const std::string& id, std::string_view job,
+              grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, husk::Attempt*),
+              const Request& request) {
+    Attempt(id, job, method, request, [id](State& state, Clock::time_point start) {
+      return !state.vms.contains(id) || state.vms[id].at > start;
+    });
+  }
+
   void Apply(const husk::NodeUpdate& update) {
     std::vector<std::string> ids;
     std::vector<std::string> namespaces(update.template_namespaces().begin(),
@@ -165,6 +207,7 @@ struct Node::State : std::enable_shared_from_this<State> {
     if (update.complete()) {
       vms.clear();
       fork_points.clear();
+      branches.clear();
       connected = true;
     }
     for (const husk::Ref& ref : update.deleted_vms()) vms.erase(ids.emplace_back(ref.id()));
@@ -174,6 +217,11 @@ struct Node::State : std::enable_shared_from_this<State> {
     }
     for (const husk::ForkPoint& point : update.fork_points()) {
       fork_points[ids.emplace_back(point.ref().id())] = point;
+    }
+    for (const husk::Ref& ref : update.deleted_branches())
+      branches.erase(ids.emplace_back(ref.id()));
+    for (const husk::Branch& branch : update.branches()) {
+      branches[ids.emplace_back(branch.ref().id())] = branch;
     }
     const bool new_templates = std::exchange(template_namespaces, namespaces) != namespaces;
     lock.unlock();
@@ -239,20 +287,23 @@ void Node::WaitUntilConnected(Deadline deadline) const {
 
 std::optional<Heard<husk::Vm>> Node::FindVm(const std::string& id) const {
   const std::lock_guard lock(state_->mutex);
-  const auto found = state_->vms.find(id);
-  return found == state_->vms.end() ? std::nullopt : std::optional(found->second);
+  return Lookup(state_->vms, id);
 }
 
 std::optional<husk::ForkPoint> Node::FindForkPoint(const std::string& id) const {
   const std::lock_guard lock(state_->mutex);
-  const auto found = state_->fork_points.find(id);
-  return found == state_->fork_points.end() ? std::nullopt : std::optional(found->second);
+  return Lookup(state_->fork_points, id);
 }
 
-std::optional<Heard<Result<husk::Failure>>> Node::FindCaptureFailure(const std::string& id) const {
+std::optional<husk::Branch> Node::FindBranch(const std::string& id) const {
   const std::lock_guard lock(state_->mutex);
-  const auto found = state_->capture_failures.find(id);
-  return found == state_->capture_failures.end() ? std::nullopt : std::optional(found->second);
+  return Lookup(state_->branches, id);
+}
+
+std::optional<Heard<Result<husk::Failure>>> Node::FindFailure(const std::string& id,
+                                                              std::string_view job) const {
+  const std::lock_guard lock(state_->mutex);
+  return Lookup(state_->failures, Cat(id, "/", job));
 }
 
 bool Node::Busy(const std::string& id) const {
@@ -266,9 +317,10 @@ Node::Inventory Node::List() const {
   for (const auto& [id, heard] : state_->vms) {
     const husk::Vm& vm = heard.message;
     inventory.vms.push_back(vm.ref());
-    if (vm.state() != husk::Vm::ENDED) inventory.memory_bytes += vm.shape().memory_bytes();
+    if (vm.state() <= husk::Vm::RUNNING) inventory.memory_bytes += vm.shape().memory_bytes();
   }
   for (const auto& [id, point] : state_->fork_points) inventory.fork_points.push_back(point.ref());
+  for (const auto& [id, branch] : state_->branches) inventory.branches.push_back(branch.ref());
   return inventory;
 }
 
@@ -294,21 +346,56 @@ std::unique_ptr<AgentCall> Node::Call(const husk::CallRequest& request) {
   return std::make_unique<StreamingCall>(state_->stub, name(), request);
 }
 
-void Node::Capture(const husk::CaptureRequest& request) {
-  state_->InBackground(request.ref().id(), SIZE_MAX, [request](State& state) {
-    const std::string& id = request.ref().id();
-    const Result<husk::ForkPoint> reply = state.Ask(&Stub::Capture, request, kLongCall);
-    if (reply && !reply->has_failure()) {
-      state.AwaitCopy([&] { return state.fork_points.contains(id); });
-      return true;
-    }
-    const std::lock_guard lock(state.mutex);
-    std::erase_if(state.capture_failures,
-                  [](const auto& entry) { return entry.second.at + 1min < Clock::now(); });
-    using Cause = Result<husk::Failure>;
-    state.capture_failures.insert_or_assign(
-        id, Heard<Cause>{reply ? Cause(reply->failure()) : Cause(reply.error())});
-    return true;
+Result<husk::Difference> Node::Diff(const husk::DiffRequest& request) {
+  return state_->Ask(&Stub::DiffBranches, request, kLongCall);
+}
+
+Result<husk::Chunk> Node::ReadBlob(const husk::ReadBlobRequest& request) {
+  return state_->Ask(&Stub::ReadBlob, request, kShortCall);
+}
+
+Result<husk::Wanted> Node::WriteBlob(const husk::WriteBlobRequest& request) {
+  return state_->Ask(&Stub::WriteBlob, request, kLongCall);
+}
+
+void Node::Attempt(const husk::CaptureRequest& request) {
+  const std::string& id = request.ref().id();
+  state_->Attempt(id, kCapture, &Stub::Capture, request,
+                  [id](State& state, auto) { return state.fork_points.contains(id); });
+}
+
+void Node::Attempt(const husk::SuspendRequest& request) {
+  state_->Change(request.ref().id(), kSuspend, &Stub::Suspend, request);
+}
+
+void Node::Attempt(const husk::ResumeRequest& request) {
+  state_->Change(request.ref().id(), kResume, &Stub::Resume, request);
+}
+
+void Node::Attempt(const husk::RollbackRequest& request) {
+  state_->Change(request.start().ref().id(), request.token(), &Stub::Rollback, request);
+}
+
+void Node::Attempt(const husk::MakeBranchRequest& request) {
+  const std::string& id = request.ref().id();
+  state_->Attempt(id, kMake, &Stub::MakeBranch, request,
+                  [id](State& state, auto) { return state.branches.contains(id); });
+}
+
+void Node::Attempt(const husk::PublishRequest& request) {
+  const std::string& id = request.ref().id();
+  state_->Attempt(id, kPublish, &Stub::PublishBranch, request,
+                  [id, reference = request.artifact().reference()](State& state, auto) {
+                    return !state.branches.contains(id) ||
+                           state.branches[id].published() == reference;
+                  });
+}
+
+void Node::DeleteBranch(const husk::Ref& ref) {
+  state_->InBackground(ref.id(), kMaxCleanups, [ref](State& state) {
+    const auto done = state.Ask(&Stub::DeleteBranch, ref, kLongCall);
+    if (!done) LogWarning(Cat("delete Branch ", ref.id(), ": ", done.error().message));
+    return done && state.AwaitCopy([&] { return !state.branches.contains(ref.id()); });
   });
 }
 

@@ -36,7 +36,7 @@ class Node {
  public:
   // Called with no lock held, on threads of the node's.
   struct Hooks {
-    // There is news of the VM or fork point with this id.
+    // There is news of the VM, fork point or Branch with this id.
     std::function<void(const std::string& id)> on_change;
     // The husk has come into reach or gone out of it.
     std::function<void()> on_connection;
@@ -46,8 +46,9 @@ class Node {
   struct Inventory {
     std::vector<husk::Ref> vms;
     std::vector<husk::Ref> fork_points;
+    std::vector<husk::Ref> branches;
     std::vector<std::string> template_namespaces;
-    // The sum of the sizes of the VMs that haven't ended.
+    // The sum of the sizes of the VMs that run.
     uint64_t memory_bytes = 0;
   };
 
@@ -64,6 +65,7 @@ class Node {
 
   std::optional<Heard<husk::Vm>> FindVm(const std::string& id) const;
   std::optional<husk::ForkPoint> FindForkPoint(const std::string& id) const;
+  std::optional<husk::Branch> FindBranch(const std::string& id) const;
   Inventory List() const;
 
   // Returns once FindVm finds it, so that from then on its absence means that it is lost.
@@ -71,16 +73,30 @@ class Node {
   Result<> SetEgress(const husk::SetEgressRequest& request);
   Result<> DropTemplates(const std::string& ns);
   std::unique_ptr<AgentCall> Call(const husk::CallRequest& request);
+  Result<husk::Difference> Diff(const husk::DiffRequest& request);
+  Result<husk::Chunk> ReadBlob(const husk::ReadBlobRequest& request);
+  Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request);
 
   // These can take long, so they return at once and end in `on_change`. One of them runs at a time
-  // for an id, and a call meanwhile does nothing. A failure of the last two is only logged, so
-  // repeat them until the copy shows their effect.
-  void Capture(const husk::CaptureRequest& request);
+  // for an id, and a call meanwhile does nothing. FindFailure has the failures of the first six.
+  void Attempt(const husk::CaptureRequest& request);
+  void Attempt(const husk::SuspendRequest& request);
+  void Attempt(const husk::ResumeRequest& request);
+  void Attempt(const husk::RollbackRequest& request);
+  void Attempt(const husk::MakeBranchRequest& request);
+  void Attempt(const husk::PublishRequest& request);
+  // Theirs are only logged, so repeat them until the copy shows their effect.
   void Delete(const husk::Ref& ref);
   void Release(const husk::Ref& ref, bool forget);
+  void DeleteBranch(const husk::Ref& ref);
   bool Busy(const std::string& id) const;
-  // Why the latest Capture for this id gave no fork point. It is kept for a minute or more.
-  std::optional<Heard<Result<husk::Failure>>> FindCaptureFailure(const std::string& id) const;
+
+  // Why the latest attempt at a job failed, if it did. It is kept for a minute or more. A job is
+  // one of the names below, or for a rollback its token.
+  std::optional<Heard<Result<husk::Failure>>> FindFailure(const std::string& id,
+                                                          std::string_view job) const;
+  static constexpr std::string_view kCapture = "capture", kSuspend = "suspend", kResume = "resume",
+                                    kMake = "make", kPublish = "publish";
 
  private:
   struct State;

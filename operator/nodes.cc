@@ -63,9 +63,18 @@ std::vector<NodePtr> Nodes::All() const {
 
 NodePtr Nodes::Holding(const std::string& id) const {
   for (const NodePtr& node : All()) {
-    if (node->FindVm(id) || node->FindForkPoint(id)) return node;
+    if (node->FindVm(id) || node->FindForkPoint(id) || node->FindBranch(id)) return node;
   }
   return nullptr;
+}
+
+std::vector<NodePtr> Nodes::Serving(const std::string& id) const {
+  std::vector<NodePtr> nodes = All();
+  std::erase_if(nodes, [&](const NodePtr& node) {
+    const auto branch = node->FindBranch(id);
+    return !branch || branch->state() != husk::Branch::READY || !node->connected();
+  });
+  return nodes;
 }
 
 NodePtr Nodes::Place() const {

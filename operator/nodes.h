@@ -26,8 +26,10 @@ class Nodes {
   // Never null: a node with no Lease is out of reach, and in time lost.
   NodePtr Get(const std::string& name);
   std::vector<NodePtr> All() const;
-  // The one last heard to have a VM or fork point with this id, or null.
+  // The one last heard to have a VM, fork point or Branch with this id, or null.
   NodePtr Holding(const std::string& id) const;
+  // The connected ones that have this Branch whole.
+  std::vector<NodePtr> Serving(const std::string& id) const;
   // The connected one with the most memory that no VM has been promised, or null.
   NodePtr Place() const;
 

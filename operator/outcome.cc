@@ -5,7 +5,8 @@
 namespace ramet::op {
 namespace {
 
-void Set(Status& status, const std::string& type, bool holds, const Outcome& why, kube::Time now) {
+void Set(Standing& status, const std::string& type, bool holds, const Outcome& why,
+         kube::Time now) {
   auto condition = std::ranges::find(status.conditions, type, &Condition::type);
   if (condition == status.conditions.end()) {
     condition = status.conditions.insert(condition, {.type = type});
@@ -19,7 +20,7 @@ void Set(Status& status, const std::string& type, bool holds, const Outcome& why
 }
 
 // For the conditions that are present only while they hold, as kstatus recommends.
-void SetOrRemove(Status& status, const std::string& type, bool holds, const Outcome& why,
+void SetOrRemove(Standing& status, const std::string& type, bool holds, const Outcome& why,
                  kube::Time now) {
   if (holds) {
     Set(status, type, true, why, now);
@@ -28,30 +29,45 @@ void SetOrRemove(Status& status, const std::string& type, bool holds, const Outc
   }
 }
 
-void SetVerdict(const Outcome& outcome, kube::Time now, Status& status) {
+void SetVerdict(const Outcome& outcome, kube::Time now, Standing& status) {
   const Outcome::Kind kind = outcome.kind;
-  // An expired sandbox is as its spec asks, and kstatus calls nothing healthy that isn't Ready.
-  const bool ready = kind == Outcome::kReady || kind == Outcome::kExpired;
-  const bool failed = kind == Outcome::kFailed || kind == Outcome::kRejected;
-  const bool stalled = failed || kind == Outcome::kDegraded;
+  // These are as their spec asks, and kstatus calls nothing healthy that isn't Ready.
+  const bool ready =
+      kind == Outcome::kReady || kind == Outcome::kSuspended || kind == Outcome::kExpired;
+  const bool stalled = outcome.failed() || kind == Outcome::kDegraded;
   Set(status, "Ready", ready, outcome, now);
   SetOrRemove(status, "Reconciling", !ready && !stalled, outcome, now);
   SetOrRemove(status, "Stalled", stalled, outcome, now);
   SetOrRemove(status, "Rejected", kind == Outcome::kRejected, outcome, now);
-
   if (ready || stalled) status.waiting.reset();
-  if (failed) status.phase = Phase::kFailed;
-  if (kind == Outcome::kExpired) status.phase = Phase::kTerminated;
-  if (kind == Outcome::kReady) {
-    status.phase = Phase::kRunning;
-    if (status.ready_time.empty()) status.ready_time = kube::FormatMicroTime(now);
+}
+
+// `ended` objects have nothing left to act on, so every generation counts as observed.
+void SetConditions(const Outcome& outcome, int64_t generation, kube::Time now, bool ended,
+                   bool inherited, Standing& status) {
+  if (outcome.kind == Outcome::kRetry) {
+    Set(status, "Reconciling", true, outcome, now);
+    if (FindCondition(status, "Ready") == nullptr) Set(status, "Ready", false, outcome, now);
+  } else if (outcome.kind != Outcome::kUnchanged) {
+    SetVerdict(outcome, now, status);
+    status.observed_generation = generation;
+  }
+  if (ended) status.observed_generation = generation;
+  if (inherited) {
+    Set(status, "SecretsInherited", true,
+        {Outcome::kReady, "ExplicitOptIn",
+         "The source held secrets, and secretInheritance: inherit let this copy have them."},
+        now);
+  }
+  for (Condition& condition : status.conditions) {
+    condition.observed_generation = std::max<int64_t>(status.observed_generation, 0);
   }
 }
 
 }  // namespace
 
-Outcome WaitFor(Status& status, kube::Time now, const std::string& reason, std::string_view message,
-                std::chrono::minutes patience) {
+Outcome WaitFor(Standing& status, kube::Time now, const std::string& reason,
+                std::string_view message, std::chrono::minutes patience) {
   if (!status.waiting || status.waiting->reason != reason) {
     status.waiting = Waiting{.reason = reason, .until = kube::FormatTime(now + patience)};
   }
@@ -63,36 +79,33 @@ Outcome WaitFor(Status& status, kube::Time now, const std::string& reason, std::
 }
 
 void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, Status& status) {
-  if (outcome.kind == Outcome::kRetry) {
-    Set(status, "Reconciling", true, outcome, now);
-    if (FindCondition(status, "Ready") == nullptr) Set(status, "Ready", false, outcome, now);
-  } else if (outcome.kind != Outcome::kUnchanged) {
-    SetVerdict(outcome, now, status);
-    status.observed_generation = generation;
+  if (outcome.failed()) status.phase = Phase::kFailed;
+  if (outcome.kind == Outcome::kExpired) status.phase = Phase::kTerminated;
+  if (outcome.kind == Outcome::kReady || outcome.kind == Outcome::kSuspended) {
+    status.phase = outcome.kind == Outcome::kReady ? Phase::kRunning : Phase::kSuspended;
+    if (status.ready_time.empty()) status.ready_time = kube::FormatMicroTime(now);
   }
-  if (status.phase >= Phase::kTerminated) status.observed_generation = generation;
-  if (status.fork_point && status.fork_point->holds_secrets) {
-    Set(status, "SecretsInherited", true,
-        {Outcome::kReady, "ExplicitOptIn",
-         "The source held secrets, and secretInheritance: inherit let this fork copy them."},
-        now);
-  }
-  for (Condition& condition : status.conditions) {
-    condition.observed_generation = std::max<int64_t>(status.observed_generation, 0);
-  }
+  SetConditions(outcome, generation, now, status.phase >= Phase::kTerminated,
+                status.fork_point && status.fork_point->holds_secrets, status);
 }
 
-const Condition* FindCondition(const Status& status, std::string_view type) {
+void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, BranchStatus& status) {
+  status.failed |= outcome.failed();
+  SetConditions(outcome, generation, now, status.failed,
+                status.holds_secrets && !status.source_uid.empty(), status);
+}
+
+const Condition* FindCondition(const Standing& status, std::string_view type) {
   const auto found = std::ranges::find(status.conditions, type, &Condition::type);
   return found == status.conditions.end() ? nullptr : &*found;
 }
 
-bool IsTrue(const Status& status, std::string_view type) {
+bool IsTrue(const Standing& status, std::string_view type) {
   const Condition* condition = FindCondition(status, type);
   return condition != nullptr && condition->status == "True";
 }
 
-std::string_view ReadyReason(const Status& status) {
+std::string_view ReadyReason(const Standing& status) {
   const Condition* ready = FindCondition(status, "Ready");
   return ready == nullptr ? std::string_view() : ready->reason;
 }

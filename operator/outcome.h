@@ -1,4 +1,4 @@
-// What a pass over a Sandbox came to, and the conditions that say so. docs/conditions.md lists
+// What a pass over an object came to, and the conditions that say so. docs/conditions.md lists
 // every reason.
 #pragma once
 
@@ -6,13 +6,14 @@
 #include <string_view>
 
 #include "lib/base/result.h"
-#include "operator/sandbox.h"
+#include "operator/branch.h"
 
 namespace ramet::op {
 
 struct Outcome {
   enum Kind {
     kReady,
+    kSuspended,
     // Work is under way, and its end will be heard of.
     kProgress,
     // The same, but not worth a write of its own unless it lasts.
@@ -35,6 +36,8 @@ struct Outcome {
       : kind(kind), reason(std::move(reason)), message(std::move(message)) {}
   Outcome(const Error& error) : Outcome(kRetry, "Retrying", error.message) {}
 
+  bool failed() const { return kind == kFailed || kind == kRejected; }
+
   Kind kind;
   std::string reason;
   std::string message;
@@ -51,19 +54,20 @@ struct [[nodiscard]] Step : Result<T, Outcome> {
 inline constexpr std::chrono::minutes kPatience{10};
 
 // A wait that began when `reason` first came up, or the failure once it has lasted for `patience`.
-Outcome WaitFor(Status& status, kube::Time now, const std::string& reason, std::string_view message,
-                std::chrono::minutes patience = kPatience);
+Outcome WaitFor(Standing& status, kube::Time now, const std::string& reason,
+                std::string_view message, std::chrono::minutes patience = kPatience);
 
-// Sets the conditions, the observed generation and, if the outcome settles it, the phase.
+// Sets the conditions and the observed generation, and whatever else the outcome settles.
+void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, BranchStatus& status);
 void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, Status& status);
 
 // Null if there is none.
-const Condition* FindCondition(const Status& status, std::string_view type);
-bool IsTrue(const Status& status, std::string_view type);
+const Condition* FindCondition(const Standing& status, std::string_view type);
+bool IsTrue(const Standing& status, std::string_view type);
 // Of the Ready condition, or empty.
-std::string_view ReadyReason(const Status& status);
+std::string_view ReadyReason(const Standing& status);
 inline bool IsUsable(const Status& status) {
-  return status.phase == Phase::kRunning && IsTrue(status, "Ready");
+  return status.phase < Phase::kTerminated && IsTrue(status, "Ready");
 }
 
 // The end of a span that a status and a spec give as text. Empty if either is unset or "Forever".

@@ -66,7 +66,7 @@ void FreeWhatIsDoneWith(Pass& pass) {
   }
   const auto& recorded = sandbox.status.fork_point;
   if (!recorded) return;
-  if (sandbox.is_group() ? !recorded->released : sandbox.status.phase != Phase::kRunning) return;
+  if (sandbox.is_group() ? !recorded->released : !sandbox.is_up()) return;
   if (const auto held = node->FindForkPoint(sandbox.uid); held && !held->has_failure()) {
     node->Release(RefOf(sandbox), false);
     pass.ComeBackIn(kRecheck);
@@ -107,19 +107,24 @@ void RecordEvents(const Pass& pass, const Outcome& outcome) {
     pass.world.events.Record({sandbox.ns, sandbox.name, sandbox.uid, warning, reason, note});
   };
   if (const auto& fork_point = pass.status.fork_point; fork_point && !sandbox.status.fork_point) {
-    const std::string source = sandbox.spec.source.from_sandbox.value_or(Named{}).name;
-    record(false, "Forked", Cat("Captured ", source, " in a pause of ", fork_point->pause, "."));
+    const Source& from = sandbox.spec.source;
+    const std::string source = from.from_sandbox.value_or(from.from_branch.value_or(Named{})).name;
+    if (from.from_sandbox) {
+      record(false, "Forked", Cat("Captured ", source, " in a pause of ", fork_point->pause, "."));
+    }
     if (fork_point->holds_secrets) {
       record(false, "SecretsInherited",
              Cat("Copied the secrets of ", source, ", as secretInheritance: inherit allows."));
     }
   }
-  if (outcome.kind == Outcome::kProgress || outcome.kind == Outcome::kQuietProgress) return;
-  // A wait is reported once, however many attempts interrupt it.
-  if (pass.status.waiting && pass.status.waiting == sandbox.status.waiting) return;
-  if (ReadyReason(pass.status) != ReadyReason(sandbox.status) ||
-      IsTrue(pass.status, "Stalled") != IsTrue(sandbox.status, "Stalled")) {
-    record(!IsTrue(pass.status, "Ready"), outcome.reason, outcome.message);
+  if (const auto& rollback = pass.status.rollback;
+      rollback && rollback != sandbox.status.rollback) {
+    const auto& failure = rollback->failure;
+    record(failure.has_value(), failure ? "RollbackFailed" : "RolledBack",
+           failure ? failure->message : Cat("Rolled back to Branch ", pass.status.branch, "."));
+  }
+  if (!sandbox.claims_to_be_child() || !IsTrue(pass.status, "Ready")) {
+    RecordVerdict(pass, Sandbox::kKind, sandbox.status, pass.status, outcome);
   }
 }
 
@@ -150,18 +155,6 @@ Result<> Store(Pass& pass, const Outcome& outcome) {
 }
 
 }  // namespace
-
-Step<NodePtr> Reach(Pass& pass, const std::string& node_name) {
-  NodePtr node = pass.world.nodes.Get(node_name);
-  if (node->connected()) return node;
-  if (const auto grace = node->lost_at() - Clock::now(); grace > 0s) {
-    pass.ComeBackIn(grace);
-    return Outcome(Outcome::kUnchanged);
-  }
-  return Outcome(Outcome::kDegraded, "NodeLost",
-                 Cat("Node ", node_name, " doesn't answer. Check the node and its husk; this ",
-                     "recovers if they come back with their memory."));
-}
 
 Result<std::optional<Clock::duration>> Reconcile(const World& world, const Sandbox& sandbox) {
   Pass pass{world, sandbox};

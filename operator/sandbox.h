@@ -9,6 +9,7 @@
 #include "lib/base/time.h"
 #include "lib/kube/client.h"
 #include "lib/kube/object.h"
+#include "operator/standing.h"
 
 namespace ramet::op {
 
@@ -16,8 +17,11 @@ inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
 inline constexpr const char* kFinalizer = "ramet.dev/node";
 inline constexpr const char* kGroupLabel = "ramet.dev/group";
 inline constexpr const char* kForkedFromLabel = "ramet.dev/forked-from";
+inline constexpr const char* kBranchLabel = "ramet.dev/branch";
 inline constexpr const char* kIndexLabel = "ramet.dev/index";
 inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
+inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";
+inline constexpr const char* kComponentLabel = "ramet.dev/component";
 
 using Argv = std::vector<std::string>;
 
@@ -35,6 +39,7 @@ struct SecretKey {
 struct Source {
   std::string image;
   std::optional<Named> from_sandbox;
+  std::optional<Named> from_branch;
   bool operator==(const Source&) const = default;
 };
 
@@ -109,6 +114,8 @@ struct Spec {
   std::vector<Volume> volumes;
   std::optional<Network> network;
   std::optional<Readiness> readiness;
+  bool suspend = false;
+  std::string idle_timeout;
   std::string ttl;
   std::optional<int64_t> replicas;
   std::string fork_point_retention;
@@ -119,26 +126,12 @@ struct Spec {
   bool operator==(const Spec&) const = default;
 };
 
-enum class Phase { kPending, kStarting, kRunning, kTerminated, kFailed };
-
-struct Condition {
-  std::string type;
-  std::string status;
-  std::string reason;
-  std::string message;
-  std::string last_transition_time;
-  int64_t observed_generation = 0;
-  bool operator==(const Condition&) const = default;
-};
-
-struct Waiting {
-  std::string reason;
-  std::string until;
-  bool operator==(const Waiting&) const = default;
-};
+enum class Phase { kPending, kStarting, kRunning, kSuspended, kTerminated, kFailed };
 
 struct ForkPoint {
   std::string id;
+  // Set if the instant is a Branch's.
+  std::string branch_uid;
   std::string time;
   std::string pause;
   bool copied_in_pause = false;
@@ -171,28 +164,28 @@ struct Timings {
 
 // The children that a group adds together: all of them start, or all are removed.
 struct ScaleUp {
-  struct Failure {
-    std::string reason;
-    std::string message;
-    bool operator==(const Failure&) const = default;
-  };
   int64_t first_index = 0;
   int64_t previous_replicas = 0;
   std::vector<std::string> uids;
-  std::optional<Failure> failure;
+  std::optional<Cause> failure;
   bool operator==(const ScaleUp&) const = default;
 };
 
+struct Rollback {
+  std::string request;
+  std::string time;
+  std::optional<Cause> failure;
+  bool operator==(const Rollback&) const = default;
+};
+
 // Only the operator can write it, so it is all that the operator trusts of an object's past.
-struct Status {
-  int64_t observed_generation = -1;
+struct Status : Standing {
   // Once this is past kPending, its VM is never given to a husk again.
   Phase phase = Phase::kPending;
-  std::vector<Condition> conditions;
-  std::optional<Waiting> waiting;
   std::string node_name;
   std::string address;
   std::string image_digest;
+  std::string branch;
   std::string ready_time;
   std::string token_secret_name;
   bool holds_secrets = false;
@@ -207,15 +200,21 @@ struct Status {
   std::optional<int64_t> observed_replicas;
   std::optional<int64_t> next_index;
   std::optional<ScaleUp> scale_up;
+  std::optional<Rollback> rollback;
   bool operator==(const Status&) const = default;
 };
 
 struct Sandbox : kube::Object {
+  static constexpr const char* kKind = "Sandbox";
+
   explicit Sandbox(const kube::Json& json);
 
   bool is_group() const { return spec.replicas.has_value(); }
   // Anyone can write the label. It only stops a Sandbox from capturing; see Admits.
   bool claims_to_be_child() const { return !is_group() && index.has_value(); }
+  bool is_up() const {
+    return status.phase == Phase::kRunning || status.phase == Phase::kSuspended;
+  }
   bool finished() const { return status.phase >= Phase::kTerminated; }
 
   Spec spec;
@@ -224,6 +223,8 @@ struct Sandbox : kube::Object {
   std::optional<int64_t> index;
   // From kGroupNetworkAnnotation: what its group last gave it, which a user may have changed since.
   std::optional<Network> group_network;
+  // From kRollbackAnnotation: a Branch's name, a slash and a token.
+  std::string rollback;
   // When this version of the object reached the operator.
   Clock::time_point received = Clock::now();
 };
@@ -234,6 +235,6 @@ kube::Json Encode(const Spec& spec);
 kube::Json Encode(const Status& status);
 kube::Json Encode(const Network& network);
 // An entry of ownerReferences that makes `owner` the controller.
-kube::Json OwnerReference(const Sandbox& owner);
+kube::Json OwnerReference(const kube::Object& owner, const char* kind);
 
 }  // namespace ramet::op

@@ -24,6 +24,11 @@ class Sweeper {
       node_.Release(ref, true);
       busy = true;
     }
+    for (const husk::Ref& ref : inventory_.branches) {
+      if (!TRY(IsOrphan(ref))) continue;
+      node_.DeleteBranch(ref);
+      busy = true;
+    }
     for (const std::string& ns : inventory_.template_namespaces) {
       // While a namespace is still emptying, so that one made under its name can't inherit them.
       if (TRY(world_.cluster.NamespaceHasEnded(ns))) TRY(node_.DropTemplates(ns));
@@ -40,8 +45,9 @@ class Sweeper {
       return status.phase != Phase::kPending && !status.node_name.empty() &&
              status.node_name != node_.name();
     }
+    if (world_.cluster.BranchWithUid(ref.id())) return false;
     if (!uids_.contains(ref.ns())) {
-      std::set<std::string> uids = TRY(world_.cluster.ListSandboxUids(ref.ns()));
+      std::set<std::string> uids = TRY(world_.cluster.ListUids(ref.ns()));
       uids_.emplace(ref.ns(), std::move(uids));
     }
     return !uids_[ref.ns()].contains(ref.id());

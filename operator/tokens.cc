@@ -13,12 +13,11 @@ namespace {
 
 using kube::Json;
 
-constexpr const char* kComponentLabel = "ramet.dev/component";
 constexpr size_t kTokenBytes = 32;
 
-// With part of the UID, since the Secret of an earlier Sandbox of this name may still exist.
-std::string SecretName(const Sandbox& sandbox) {
-  return Cat(sandbox.name, "-token-", sandbox.uid.substr(0, 8));
+// With part of the UID, since the Secret of an earlier object of this name may still exist.
+std::string SecretName(const kube::Object& owner) {
+  return Cat(owner.name, "-token-", owner.uid.substr(0, 8));
 }
 
 }  // namespace
@@ -42,23 +41,23 @@ Result<> Tokens::Start(Deadline deadline) {
   return secrets_.WaitForSync(deadline);
 }
 
-Result<std::string> Tokens::Ensure(const Sandbox& sandbox) {
-  const std::string name = SecretName(sandbox);
-  if (secrets_.Get(kube::KeyOf(sandbox.ns, name))) return name;
+Result<std::string> Tokens::Ensure(const kube::Object& owner, const char* kind) {
+  const std::string name = SecretName(owner);
+  if (secrets_.Get(kube::KeyOf(owner.ns, name))) return name;
   const Json secret{{"apiVersion", "v1"},
                     {"kind", "Secret"},
                     {"metadata",
                      {{"name", name},
                       {"labels", {{kComponentLabel, "token"}}},
-                      {"ownerReferences", Json::array({OwnerReference(sandbox)})}}},
+                      {"ownerReferences", Json::array({OwnerReference(owner, kind)})}}},
                     {"immutable", true},
                     {"stringData", {{"token", Hex(TRY(RandomBytes(kTokenBytes)))}}}};
-  secrets_.Remember(TRY(client_.Create(kube::kSecrets, sandbox.ns, secret)));
+  secrets_.Remember(TRY(client_.Create(kube::kSecrets, owner.ns, secret)));
   return name;
 }
 
-bool Tokens::Opens(const Sandbox& sandbox, std::string_view token) const {
-  const auto secret = secrets_.Get(kube::KeyOf(sandbox.ns, SecretName(sandbox)));
+bool Tokens::Opens(const kube::Object& owner, std::string_view token) const {
+  const auto secret = secrets_.Get(kube::KeyOf(owner.ns, SecretName(owner)));
   return secret && token.size() == 2 * kTokenBytes && secret->token.size() == token.size() &&
          CRYPTO_memcmp(secret->token.data(), token.data(), token.size()) == 0;
 }

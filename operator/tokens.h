@@ -1,4 +1,4 @@
-// Each sandbox's token for the gateway, kept in a Secret that the Sandbox owns.
+// Each Sandbox's and Branch's token for the gateway, kept in a Secret that the object owns.
 #pragma once
 
 #include <functional>
@@ -13,14 +13,14 @@ namespace ramet::op {
 // Thread-safe.
 class Tokens {
  public:
-  // `on_deleted` gets the UID of a Sandbox whose Secret has gone.
+  // `on_deleted` gets the UID of an object whose Secret has gone.
   Tokens(const kube::Client& client, const std::function<void(const std::string& uid)>& on_deleted);
   Result<> Start(Deadline deadline);
 
   // Makes the Secret if there is none, and returns its name.
-  Result<std::string> Ensure(const Sandbox& sandbox);
+  Result<std::string> Ensure(const kube::Object& owner, const char* kind);
   // Takes the same time however much of the token is right, and sends no request.
-  bool Opens(const Sandbox& sandbox, std::string_view token) const;
+  bool Opens(const kube::Object& owner, std::string_view token) const;
 
  private:
   struct Secret : kube::Object {

@@ -103,6 +103,10 @@ std::string Milliseconds(uint64_t micros) {
   return Cat(micros / 1000, ".", Cat(1000 + micros % 1000).substr(1), "ms");
 }
 
+std::string TimeAt(int64_t unix_ns) {
+  return kube::FormatMicroTime(kube::Time(std::chrono::nanoseconds(unix_ns)));
+}
+
 Timings& TimingsOf(Status& status) {
   return status.timings ? *status.timings : status.timings.emplace();
 }
@@ -120,10 +124,10 @@ void RecordIdentity(const agent::IdentityReport& report, Status& status) {
 
 }  // namespace
 
-husk::Ref RefOf(const Sandbox& sandbox) {
+husk::Ref RefOf(const kube::Object& object) {
   husk::Ref ref;
-  ref.set_ns(sandbox.ns);
-  ref.set_id(sandbox.uid);
+  ref.set_ns(object.ns);
+  ref.set_id(object.uid);
   return ref;
 }
 
@@ -136,6 +140,12 @@ std::vector<SecretKey> GuestSecrets(const Spec& spec) {
   return keys;
 }
 
+std::vector<SecretKey> RegistrySecrets(const std::vector<Named>& names) {
+  std::vector<SecretKey> keys;
+  for (const auto& [name] : names) keys.push_back({name, kDockerConfigKey});
+  return keys;
+}
+
 bool HoldsSecrets(const Sandbox& sandbox) {
   return sandbox.status.holds_secrets || !GuestSecrets(sandbox.spec).empty();
 }
@@ -145,6 +155,7 @@ Result<husk::StartRequest> MakeStartRequest(const Sandbox& sandbox, const Secret
   husk::StartRequest request;
   *request.mutable_ref() = RefOf(sandbox);
   *request.mutable_setup() = TRY(MakeSetup(sandbox, secrets));
+  request.set_gives_secrets(!GuestSecrets(spec).empty());
   if (spec.network) *request.mutable_egress() = MakeEgress(*spec.network);
   if (!spec.source.image.empty()) {
     husk::ImageSource& image = *request.mutable_image();
@@ -166,11 +177,10 @@ husk::SetEgressRequest MakeEgressRequest(const Sandbox& sandbox) {
 }
 
 void RecordForkPoint(const husk::ForkPoint& fork_point, Status& status) {
-  const kube::Time taken{std::chrono::nanoseconds(fork_point.taken_at_unix_ns())};
   status.fork_snapshot_taken = true;
   status.holds_secrets |= fork_point.holds_secrets();
   status.fork_point = ForkPoint{.id = fork_point.ref().id(),
-                                .time = kube::FormatMicroTime(taken),
+                                .time = TimeAt(fork_point.taken_at_unix_ns()),
                                 .pause = Milliseconds(fork_point.pause_us()),
                                 .copied_in_pause = !fork_point.background_copy(),
                                 .holds_secrets = fork_point.holds_secrets()};
@@ -180,12 +190,16 @@ void RecordForkPoint(const husk::ForkPoint& fork_point, Status& status) {
 void RecordVm(const husk::Vm& vm, Status& status) {
   if (vm.state() == husk::Vm::STARTING) return;
   status.address = vm.address();
+  status.holds_secrets |= vm.holds_secrets();
+  if (vm.state() != husk::Vm::ENDED) status.branch = vm.branch();
   if (!vm.image_digest().empty()) status.image_digest = vm.image_digest();
   if (vm.has_identity()) RecordIdentity(vm.identity(), status);
+  status.exit_code.reset();
   if (vm.has_command_exit()) status.exit_code = vm.command_exit().code();
   if (const husk::Vm::Timings& micros = vm.timings(); micros.total_us() > 0) {
     Timings& timings = TimingsOf(status);
-    if (vm.generation() == 0) timings.make_template = Milliseconds(micros.template_us());
+    if (vm.generation() == 0 || !vm.branch().empty())
+      timings.make_template = Milliseconds(micros.template_us());
     timings.restore = Milliseconds(micros.restore_us());
     timings.identity = Milliseconds(micros.identity_us());
     timings.hooks = Milliseconds(micros.hooks_us());
@@ -194,13 +208,33 @@ void RecordVm(const husk::Vm& vm, Status& status) {
   }
 }
 
-Outcome OutcomeOf(const husk::Failure& failure, const Spec& spec) {
+void RecordBranch(const husk::Branch& branch, BranchStatus& status) {
+  if (!branch.source().empty()) {
+    status.source_uid = branch.source();
+    status.time = TimeAt(branch.taken_at_unix_ns());
+    status.pause = Milliseconds(branch.pause_us());
+  }
+  if (branch.state() != husk::Branch::READY) return;
+  const husk::Heritage& heritage = branch.heritage();
+  const husk::Shape& shape = heritage.shape();
+  status.digest = branch.manifest().digest();
+  status.parent_branch = heritage.branch();
+  status.resources = Resources{Cat(shape.cpus()), kube::FormatQuantity(shape.memory_bytes()),
+                               kube::FormatQuantity(shape.disk_bytes())};
+  status.size_bytes = branch.size_bytes();
+  status.added_bytes = branch.added_bytes();
+  status.holds_secrets = heritage.holds_secrets();
+  status.image_digest = heritage.image_digest();
+  status.guest_kernel = heritage.guest_kernel();
+}
+
+Outcome OutcomeOf(const husk::Failure& failure, std::string_view image) {
   const auto failed = [&](const char* reason, std::string_view what, std::string_view advice) {
     return Outcome(Outcome::kFailed, reason, Cat(what, ": ", failure.message(), ". ", advice));
   };
   switch (failure.reason()) {
     case husk::Failure::IMAGE_PULL_FAILED:
-      return failed("ImagePullFailed", Cat("Image ", spec.source.image, " could not be pulled"),
+      return failed("ImagePullFailed", Cat("Image ", image, " could not be pulled"),
                     "Check its name and imagePullSecrets.");
     case husk::Failure::NO_CAPACITY:
       return failed("NoCapacity", "The node has no room", "Delete other sandboxes.");
@@ -225,6 +259,23 @@ Outcome OutcomeOf(const husk::Failure& failure, const Spec& spec) {
                     "Check command, secretFiles and volumes.");
     case husk::Failure::GUEST_EXITED:
       return failed("GuestExited", "The VM has stopped", "Its memory and disks are gone.");
+    case husk::Failure::SAVE_FAILED:
+      return failed("SaveFailed", "The snapshot could not be written", "The source is unharmed.");
+    case husk::Failure::DISK_FULL:
+      return failed("DiskFull", "The node's disk is full", "Prune Branches, or enlarge the disk.");
+    case husk::Failure::SNAPSHOT_CORRUPT:
+      return failed("SnapshotCorrupt", "The snapshot is damaged", "Use another copy of it.");
+    case husk::Failure::SNAPSHOT_INCOMPATIBLE:
+      return failed("SnapshotIncompatible", "The snapshot can't be loaded here", "Nothing ran.");
+    case husk::Failure::KEY_NOT_FOUND:
+      return failed("SecretNotFound", "The snapshot is encrypted",
+                    "Copy the Secret ramet-snapshot-key here from the namespace that saved it, "
+                    "with its label and under any other name.");
+    case husk::Failure::BRANCH_LOST:
+      return failed("BranchLost", "The Branch is gone", "Check its conditions.");
+    case husk::Failure::REGISTRY_FAILED:
+      return failed("RegistryFailed", "The registry failed",
+                    "Check the reference and registrySecrets.");
     default:
       return failed("InternalError", "The node failed", "See its husk's log.");
   }

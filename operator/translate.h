@@ -1,4 +1,4 @@
-// From a Sandbox's spec to the husk's requests, and from the husk's reports to its status.
+// From an object's spec to the husk's requests, and from the husk's reports to its status.
 #pragma once
 
 #include <map>
@@ -15,10 +15,13 @@ namespace ramet::op {
 using SecretData = std::map<std::string, std::string>;
 using Secrets = std::map<std::string, SecretData>;
 
-husk::Ref RefOf(const Sandbox& sandbox);
+inline constexpr const char* kDockerConfigKey = ".dockerconfigjson";
+
+husk::Ref RefOf(const kube::Object& object);
 
 // The keys whose values enter the guest. Pull secrets don't.
 std::vector<SecretKey> GuestSecrets(const Spec& spec);
+std::vector<SecretKey> RegistrySecrets(const std::vector<Named>& names);
 // Whether a copy of this sandbox would hold secrets, its own or inherited.
 bool HoldsSecrets(const Sandbox& sandbox);
 
@@ -29,6 +32,7 @@ husk::SetEgressRequest MakeEgressRequest(const Sandbox& sandbox);
 
 void RecordForkPoint(const husk::ForkPoint& fork_point, Status& status);
 void RecordVm(const husk::Vm& vm, Status& status);
-Outcome OutcomeOf(const husk::Failure& failure, const Spec& spec);
+void RecordBranch(const husk::Branch& branch, BranchStatus& status);
+Outcome OutcomeOf(const husk::Failure& failure, std::string_view image = "");
 
 }  // namespace ramet::op

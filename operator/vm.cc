@@ -6,44 +6,40 @@
 namespace ramet::op {
 namespace {
 
-// A refusal, by a quota or a policy, is waited out like a missing object.
-Outcome RefusedOrRetry(Pass& pass, const Error& error) {
-  if (!kube::IsForbidden(error) || pass.status.phase == Phase::kRunning) return error;
-  return pass.WaitFor("Forbidden", Cat(error.message, "."));
+Outcome Invalid(const Error& error) {
+  return {Outcome::kFailed, "StartFailed", Cat("It can't start: ", error.message, ".")};
 }
 
 Step<NodePtr> ChooseNode(Pass& pass) {
   const Sandbox& sandbox = pass.sandbox;
-  if (sandbox.spec.source.from_sandbox) {
-    TRY(sandbox.claims_to_be_child() ? JoinGroup(pass) : EnsureForkPoint(pass));
-    // A VM that has been accepted needs its fork point no more.
-    const NodePtr node = TRY(Reach(pass, pass.status.node_name));
-    return node->FindVm(sandbox.uid) ? Step<NodePtr>(node) : ReachForkPoint(pass);
+  const bool copy = sandbox.spec.source.image.empty();
+  if (copy) TRY(sandbox.claims_to_be_child() ? JoinGroup(pass) : EnsureForkPoint(pass));
+  // A VM that has been accepted needs its source no more.
+  if (const NodePtr node = pass.world.nodes.Holding(sandbox.uid);
+      node && node->FindVm(sandbox.uid)) {
+    return Reach(pass, node->name());
   }
-  if (const NodePtr node = pass.world.nodes.Holding(sandbox.uid)) return Reach(pass, node->name());
-  if (NodePtr node = pass.world.nodes.Place()) return node;
-  return pass.WaitFor("NoCapacity", "No node has a husk that answers. Check that ramet-husk runs.");
+  return copy ? ReachForkPoint(pass) : Place(pass);
 }
 
 Step<> Start(Pass& pass, Node& node) {
-  const Sandbox& sandbox = pass.sandbox;
-  const Secrets secrets = TRY(ReadSecrets(pass));
-  const auto invalid = [](const Error& error) {
-    return Outcome(Outcome::kFailed, "StartFailed", Cat("It can't start: ", error.message, "."));
-  };
-  Result<husk::StartRequest> request = MakeStartRequest(sandbox, secrets);
-  if (!request) return invalid(request.error());
-  if (pass.status.fork_point) {
-    request->set_fork_point(pass.status.fork_point->id);
+  const Spec& spec = pass.sandbox.spec;
+  husk::StartRequest request = TRY(PrepareStart(pass));
+  const std::optional<ForkPoint>& fork_point = pass.status.fork_point;
+  if (!fork_point) {
+    const Secrets secrets = TRY(ReadSecrets(pass, RegistrySecrets(spec.image_pull_secrets)));
+    const auto auth = MergeRegistryAuth(spec.image_pull_secrets, secrets);
+    if (!auth) return Invalid(auth.error());
+    request.mutable_image()->set_registry_auth(*auth);
+  } else if (const auto& branch = spec.source.from_branch) {
+    *request.mutable_branch() = MakeBranchSource(pass, fork_point->branch_uid, branch->name);
   } else {
-    const auto auth = MergeRegistryAuth(sandbox.spec.image_pull_secrets, secrets);
-    if (!auth) return invalid(auth.error());
-    request->mutable_image()->set_registry_auth(*auth);
+    request.set_fork_point(fork_point->id);
   }
-  if (const Result<> started = node.Start(*request); !started) {
-    return started.error().code == EINVAL ? invalid(started.error()) : Outcome(started.error());
+  if (const Result<> started = node.Start(request); !started) {
+    return started.error().code == EINVAL ? Invalid(started.error()) : Outcome(started.error());
   }
-  if (pass.status.fork_point) CrashPoint("after-first-child");
+  if (fork_point) CrashPoint("after-first-child");
   return {};
 }
 
@@ -58,8 +54,8 @@ Outcome WaitForRoom(Pass& pass, Node& node, const Heard<husk::Vm>& vm) {
     node.Delete(vm.message.ref());
   }
   pass.status.phase = Phase::kPending;
-  if (!pass.status.fork_point) pass.status.node_name.clear();
-  const Outcome full = OutcomeOf(vm.message.failure(), pass.sandbox.spec);
+  if (!pass.sandbox.spec.source.from_sandbox) pass.status.node_name.clear();
+  const Outcome full = OutcomeOf(vm.message.failure());
   return pass.WaitFor(full.reason, full.message);
 }
 
@@ -90,28 +86,11 @@ bool NetworkMayBeStale(const Sandbox& sandbox) {
 
 }  // namespace
 
-Step<Secrets> ReadSecrets(Pass& pass) {
-  const Sandbox& sandbox = pass.sandbox;
-  std::vector<SecretKey> keys = GuestSecrets(sandbox.spec);
-  for (const auto& [name] : sandbox.spec.image_pull_secrets)
-    keys.push_back({name, kDockerConfigKey});
-
-  Secrets secrets;
-  for (const auto& [name, key] : keys) {
-    if (!secrets.contains(name)) {
-      Result<SecretData> data = pass.world.cluster.ReadSecret(sandbox.ns, name);
-      if (!data && kube::IsNotFound(data.error())) {
-        return pass.WaitFor("SecretNotFound",
-                            Cat("There is no Secret ", name, " in namespace ", sandbox.ns, "."));
-      }
-      if (!data) return RefusedOrRetry(pass, data.error());
-      secrets[name] = *std::move(data);
-    }
-    if (!secrets[name].contains(key)) {
-      return pass.WaitFor("SecretNotFound", Cat("Secret ", name, " has no key ", key, "."));
-    }
-  }
-  return secrets;
+Step<husk::StartRequest> PrepareStart(Pass& pass) {
+  const Secrets secrets = TRY(ReadSecrets(pass, GuestSecrets(pass.sandbox.spec)));
+  Result<husk::StartRequest> request = MakeStartRequest(pass.sandbox, secrets);
+  if (!request) return Invalid(request.error());
+  return *std::move(request);
 }
 
 Outcome ReconcileVm(Pass& pass) {
@@ -129,23 +108,31 @@ Outcome ReconcileVm(Pass& pass) {
   const husk::Vm& vm = heard->message;
   if (FoundNoRoom(vm) && status.ready_time.empty()) return WaitForRoom(pass, *node, *heard);
   RecordVm(vm, status);
-  if (vm.state() == husk::Vm::ENDED) return OutcomeOf(vm.failure(), sandbox.spec);
+  if (vm.state() == husk::Vm::ENDED) return OutcomeOf(vm.failure(), sandbox.spec.source.image);
 
+  if (node->Busy(sandbox.uid) && sandbox.is_up()) {
+    pass.ComeBackIn(kRecheck);
+    return Outcome::kUnchanged;
+  }
   if (!just_started && NetworkMayBeStale(sandbox)) {
     TRY(node->SetEgress(MakeEgressRequest(sandbox)).In("apply the network rules"));
   }
-  const Result<std::string> secret = pass.world.tokens.Ensure(sandbox).In("make its token");
-  if (!secret) return RefusedOrRetry(pass, secret.error());
-  status.token_secret_name = *secret;
+  const Result<std::string> secret =
+      pass.world.tokens.Ensure(sandbox, Sandbox::kKind).In("make its token");
+  if (!secret && kube::IsForbidden(secret.error()) && !sandbox.is_up()) {
+    return pass.WaitFor("Forbidden", Cat(secret.error().message, "."));
+  }
+  status.token_secret_name = TRY(secret);
 
   if (vm.state() == husk::Vm::STARTING) {
     // This status is what stops a lost VM from being started again. A child can do without it,
-    // since a husk that has forgotten a VM has no fork points either.
-    return {sandbox.claims_to_be_child() ? Outcome::kQuietProgress : Outcome::kProgress, "Starting",
-            status.fork_point ? "Restoring the fork point and resetting its identity."
+    // since a husk that has forgotten a VM has no fork points either, unless it has a Branch.
+    const bool quiet = sandbox.claims_to_be_child() && sandbox.spec.source.from_sandbox;
+    return {quiet ? Outcome::kQuietProgress : Outcome::kProgress, "Starting",
+            status.fork_point ? "Restoring the snapshot and resetting its identity."
                               : Cat("Starting from image ", sandbox.spec.source.image, ".")};
   }
-  return {Outcome::kReady, "Running", Cat("It runs on node ", node->name(), ".")};
+  return Tend(pass, *node, *heard);
 }
 
 }  // namespace ramet::op

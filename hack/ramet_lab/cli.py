@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from . import cluster, layout, network, nodes, pki, programs, registry, remote
-from .layout import CACHE, NODES, STATE, TOOLS, LabError
+from .layout import ALL_NODES, CACHE, STATE, TOOLS, LabError, nodes_in_use
 from .processes import NAMESPACES, Daemon, all_daemons, inside
 
 # Written last, so that a lab whose creation was cut short is made again.
@@ -69,6 +69,15 @@ def _remember_build() -> None:
     (STATE / "build").symlink_to(build)
 
 
+def _set_node_count(count: int) -> None:
+    for node in nodes_in_use()[count:]:
+        nodes.remove(node)
+        cluster.kubectl(
+            "delete", "--ignore-not-found", "-n", layout.SYSTEM_NAMESPACE, programs.lease_of(node)
+        )
+    layout.NODE_COUNT_FILE.write_text(str(count))
+
+
 def up(args: argparse.Namespace) -> int:
     if not (CACHE / "images/.recipe").exists() and args.only != "cluster":
         raise LabError("the lab's tools and images are missing; run hack/setup")
@@ -76,10 +85,12 @@ def up(args: argparse.Namespace) -> int:
         if not _is_up():
             _create()
         _remember_build()
+        if args.nodes:
+            _set_node_count(args.nodes)
         if args.only != "cluster":
             how = "nested KVM" if nodes.has_nested_kvm() else "KVM on an emulated processor"
             _progress(f"Starting the node ({how})")
-            for node in NODES:
+            for node in nodes_in_use():
                 nodes.power_on(node)
         _progress("Starting etcd, the API server and the garbage collector")
         cluster.start()
@@ -88,11 +99,11 @@ def up(args: argparse.Namespace) -> int:
             _progress("Starting the registry")
             registry.start()
             _progress("Waiting for the node to boot")
-            for node in NODES:
+            for node in nodes_in_use():
                 nodes.wait_for_boot(node)
         if not args.only:
             _progress("Starting the husk and the operator")
-            for node in NODES:
+            for node in nodes_in_use():
                 programs.ensure_husk(node)
             programs.ensure_operator()
     _progress('The lab is up. To use it: eval "$(hack/lab env)"')
@@ -120,7 +131,7 @@ def _writer(stream: BinaryIO) -> remote.Sink:
 
 def node(args: argparse.Namespace) -> int:
     _require_up()
-    target = next(node for node in NODES if node.name == args.node)
+    target = next(node for node in ALL_NODES if node.name == args.node)
     stdout, stderr = _writer(sys.stdout.buffer), _writer(sys.stderr.buffer)
     return remote.call(target, [args.program, *args.args], sys.stdin.fileno(), stdout, stderr)
 
@@ -137,9 +148,14 @@ def restart(args: argparse.Namespace) -> int:
         _remember_build()
         if args.part == "operator":
             programs.restart_operator()
-        else:
-            for node in NODES:
-                programs.restart_husk(node)
+            return 0
+        if args.part == "nodes":
+            for node in nodes_in_use():
+                nodes.cut_power(node)
+                nodes.power_on(node)
+        for node in nodes_in_use():
+            nodes.wait_for_boot(node)
+            programs.restart_husk(node)
     return 0
 
 
@@ -149,7 +165,7 @@ def logs(args: argparse.Namespace) -> int:
         if name not in names:
             raise LabError(f"there is no log of {name}, only of {', '.join(names)}")
         if name == "husk":
-            text = "".join(programs.husk_log(node) for node in NODES)
+            text = "".join(programs.husk_log(node) for node in nodes_in_use())
         else:
             text = Daemon(name).log.read_text(errors="replace")
         for line in text.splitlines()[-args.tail :]:
@@ -168,7 +184,7 @@ def _parser() -> argparse.ArgumentParser:
         (env, "print the shell variables for using the lab"),
         (node, "run a command as root on a node"),
         (net, "run a command in the lab's network namespace"),
-        (restart, "SIGKILL the operator or the husk, and start the present build"),
+        (restart, "SIGKILL the operator, the husks or the nodes, and start the present build"),
         (logs, "print logs"),
         (down, "stop the lab and delete its state"),
     ]:
@@ -180,12 +196,18 @@ def _parser() -> argparse.ArgumentParser:
         choices=["cluster", "node"],
         help="start only the control plane, or that and the node, without Ramet's programs",
     )
-    node_names = [node.name for node in NODES]
+    commands[up].add_argument(
+        "--nodes",
+        type=int,
+        choices=[1, 2],
+        help="adds or destroys the second; at first there is one",
+    )
+    node_names = [node.name for node in ALL_NODES]
     commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])
     for function in (node, net):
         commands[function].add_argument("program")
         commands[function].add_argument("args", nargs=argparse.REMAINDER)
-    commands[restart].add_argument("part", choices=["operator", "husk"])
+    commands[restart].add_argument("part", choices=["operator", "husk", "nodes"])
     commands[logs].add_argument("names", nargs="*", help="by default, husk and operator")
     commands[logs].add_argument("--tail", type=int, default=0, help="only this many lines of each")
     return parser

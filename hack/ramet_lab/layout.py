@@ -23,6 +23,8 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 BRIDGE_CIDR = "10.77.0.0/24"
 HOST_ADDRESS = "10.77.0.1"
 REGISTRY = "registry.lab:5000"
+# Husks also speak plain HTTP to this one, which a test can start.
+SPARE_REGISTRY = "registry.lab:5001"
 
 # Every address in these ranges is local to the lab's network namespace, for tests' servers.
 OUTSIDE_CIDR = "198.51.100.0/24"
@@ -48,7 +50,12 @@ class Node:
         return STATE / f"{self.name}.sock"
 
 
-NODES = [Node(1)]
+ALL_NODES = [Node(1), Node(2)]
+NODE_COUNT_FILE = STATE / "node-count"
+
+
+def nodes_in_use() -> list[Node]:
+    return ALL_NODES[: int(NODE_COUNT_FILE.read_text()) if NODE_COUNT_FILE.exists() else 1]
 
 
 class LabError(Exception):

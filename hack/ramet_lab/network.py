@@ -23,7 +23,7 @@ def start() -> None:
     ]
     for cidr in (layout.OUTSIDE_CIDR, layout.CLUSTER_CIDR, layout.BLOCKED_CIDR):
         commands.append(f"route add local {cidr} dev lo")
-    for node in layout.NODES:
+    for node in layout.ALL_NODES:
         commands.append(f"tuntap add {node.name} mode tap")
         commands.append(f"link set {node.name} master lab up")
     run(*inside("ip", "-batch", "-"), stdin="\n".join(commands) + "\n")

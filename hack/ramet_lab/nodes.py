@@ -38,15 +38,28 @@ def has_nested_kvm() -> bool:
 
 
 def power_on(node: Node) -> None:
-    """Starts the node with an empty disk, unless it is running."""
+    """Starts the node unless it is running, with the disk that it had or else an empty one."""
     machine = Daemon(node.name)
     if not machine.pid():
         release = next((_KERNEL / "lib/modules").iterdir()).name
-        disk = STATE / f"{node.name}.disk"
-        disk.unlink(missing_ok=True)
-        run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", disk, _DISK)
+        disk = _disk(node)
+        if not disk.exists():
+            run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", disk, _DISK)
         machine.start(inside(*_qemu(node, release, _initramfs(node, release), disk)))
     network.expose(node.socket, f"{node.address}:{remote.PORT}")
+
+
+def cut_power(node: Node) -> None:
+    Daemon(node.name).kill()
+
+
+def remove(node: Node) -> None:
+    cut_power(node)
+    _disk(node).unlink(missing_ok=True)
+
+
+def _disk(node: Node) -> Path:
+    return STATE / f"{node.name}.disk"
 
 
 def wait_for_boot(node: Node) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,10 @@ def ensure_operator() -> None:
         restart_operator()
 
 
+def lease_of(node: Node) -> str:
+    return f"lease/ramet-husk-{node.name}"
+
+
 def restart_husk(node: Node) -> None:
     version = _husk_version()
     script, *files = map(
@@ -100,11 +105,13 @@ def restart_husk(node: Node) -> None:
         *("bash", script, *files, node.address),
         *("--node-name", node.name, "--lease-namespace", SYSTEM_NAMESPACE),
         *("--insecure-registry", layout.REGISTRY, "--dns-server", layout.DNS_SERVER),
+        *("--insecure-registry", layout.SPARE_REGISTRY),
+        *shlex.split(os.environ.get("RAMET_HUSK_FLAGS", "")),
         *("--cluster-cidr", layout.BRIDGE_CIDR, "--cluster-cidr", layout.CLUSTER_CIDR),
         *("--blocked-cidr", layout.BLOCKED_CIDR, "--kernel-args", "mitigations=off"),
     )
-    _version_file(f"husk-{node.name}").write_text(version)
-    cluster.kubectl("wait", "--for=create", f"lease/ramet-husk-{node.name}", "-n", SYSTEM_NAMESPACE)
+    _version_file(f"husk-{node.name}").write_text(version + os.environ.get("RAMET_HUSK_FLAGS", ""))
+    cluster.kubectl("wait", "--for=create", lease_of(node), "-n", SYSTEM_NAMESPACE)
 
 
 def ensure_husk(node: Node) -> None:

@@ -18,6 +18,13 @@ inline constexpr const char* kTokenHeader = "X-Access-Token";
 // The user in the guest. E2B has it in Authorization, which the API server's proxy removes.
 inline constexpr const char* kUserHeader = "X-Ramet-User";
 
+// For the calls about Branches: the UID, a blob and a place in it, and a second Branch.
+inline constexpr const char* kBranchHeader = "X-Ramet-Branch";
+inline constexpr const char* kDigestHeader = "X-Ramet-Digest";
+inline constexpr const char* kOffsetHeader = "X-Ramet-Offset";
+inline constexpr const char* kOtherBranchHeader = "X-Ramet-Other-Branch";
+inline constexpr const char* kOtherTokenHeader = "X-Ramet-Other-Token";
+
 inline constexpr size_t kMaxEnvelopeBytes = size_t{8} << 20;
 
 // One message of a stream, in either direction.

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "lib/http/connect.h"
+#include "operator/gateway/branches.h"
 #include "operator/gateway/process.h"
 #include "operator/log.h"
 
@@ -26,6 +27,7 @@ constexpr auto kWritePatience = 1h;
 // How soon a silent call notices that its client has gone.
 constexpr auto kClientCheck = 1s;
 constexpr std::string_view kService = "/process.Process/";
+constexpr std::string_view kBranchService = "/ramet.Branch/";
 
 // A stream holds its thread for as long as its command runs, so no connection may queue for one,
 // as it can in httplib's pool. One over the limit is closed.
@@ -58,7 +60,8 @@ Refusal BadBody() {
 // The VM that a request may talk to.
 struct Target {
   NodePtr node;
-  husk::Ref ref;
+  // With no request in it yet.
+  husk::CallRequest call;
 };
 
 Result<Target, Refusal> Authorize(const World& world, const Request& request) {
@@ -81,19 +84,24 @@ Result<Target, Refusal> Authorize(const World& world, const Request& request) {
     return Refusal{"unavailable", Cat("node ", node->name(), " doesn't answer")};
   }
   const auto vm = node ? node->FindVm(uid) : std::nullopt;
-  if (sandbox->finished() || !vm || vm->message.state() != husk::Vm::RUNNING) {
+  const husk::Vm::State state = vm ? vm->message.state() : husk::Vm::ENDED;
+  const bool may_wake = !WishesOf(world, *sandbox).suspend;
+  if (sandbox->finished() ||
+      (state != husk::Vm::RUNNING && !(state == husk::Vm::SUSPENDED && may_wake))) {
     return Refusal{"unavailable", Cat("a running VM was not found for sandbox ", sandbox->name,
                                       " (", ReadyReason(status), ")")};
   }
-  return Target{std::move(node), RefOf(*sandbox)};
+  Target target{std::move(node)};
+  *target.call.mutable_ref() = RefOf(*sandbox);
+  if (may_wake) *target.call.mutable_wake() = MakeResumeRequest(world, *sandbox);
+  return target;
 }
 
 // One request to an agent, on behalf of one HTTP request.
 class Relay {
  public:
   Relay(const Target& target, agent::Request asked, const Request& request) {
-    husk::CallRequest call;
-    *call.mutable_ref() = target.ref;
+    husk::CallRequest call = target.call;
     *call.mutable_request() = std::move(asked);
     call_ = target.node->Call(call);
     if (const uint64_t millis = request.get_header_value_u64("Connect-Timeout-Ms"); millis > 0) {
@@ -121,17 +129,23 @@ class Relay {
   Deadline deadline_ = kNoDeadline;
 };
 
-// Checks all of a request, and reads its body only once its token has passed.
-Result<std::pair<Target, agent::Request>, Refusal> Accept(const World& world,
-                                                          const Request& request,
-                                                          const httplib::ContentReader& reader) {
-  Target target = TRY(Authorize(world, request));
+Result<std::string, Refusal> ReadBody(const Request& request,
+                                      const httplib::ContentReader& reader) {
   std::string body;
   const auto append = [&](const char* data, size_t size) {
     body.append(data, size);
     return body.size() <= kMaxRequestBytes;
   };
   if (request.is_multipart_form_data() || !reader(append)) return BadBody();
+  return body;
+}
+
+// Checks all of a request, and reads its body only once its token has passed.
+Result<std::pair<Target, agent::Request>, Refusal> Accept(const World& world,
+                                                          const Request& request,
+                                                          const httplib::ContentReader& reader) {
+  Target target = TRY(Authorize(world, request));
+  const std::string body = TRY(ReadBody(request, reader));
   const std::string user = TRY(ParseUser(request.get_header_value(http::kUserHeader),
                                          request.get_header_value("Authorization")));
   return std::pair(std::move(target),
@@ -201,10 +215,25 @@ void ServeProcess(const World& world, const Request& request, Response& response
   }
 }
 
+void ServeBranch(const World& world, const Request& request, Response& response,
+                 const httplib::ContentReader& reader) {
+  const BranchCall call{.method = request.path.substr(kBranchService.size()),
+                        .uid = request.get_header_value(http::kBranchHeader),
+                        .token = request.get_header_value(http::kTokenHeader),
+                        .digest = request.get_header_value(http::kDigestHeader),
+                        .offset = request.get_header_value_u64(http::kOffsetHeader),
+                        .other_uid = request.get_header_value(http::kOtherBranchHeader),
+                        .other_token = request.get_header_value(http::kOtherTokenHeader)};
+  auto answer = AnswerBranchCall(world, call, [&] { return ReadBody(request, reader); });
+  if (!answer) return Refuse(response, answer.error());
+  response.set_content(*std::move(answer),
+                       call.method == "Read" ? "application/octet-stream" : "application/json");
+}
+
 void AddRoutes(const World& world, httplib::Server& server) {
   server.set_pre_routing_handler([](const Request& request, Response& response) {
-    const bool process = request.path.substr(0, request.path.rfind('/') + 1) == kService;
-    if ((request.method == "POST" && process) ||
+    const std::string service = request.path.substr(0, request.path.rfind('/') + 1);
+    if ((request.method == "POST" && (service == kService || service == kBranchService)) ||
         (request.method == "GET" && request.path == "/health")) {
       return httplib::Server::HandlerResponse::Unhandled;
     }
@@ -226,6 +255,10 @@ void AddRoutes(const World& world, httplib::Server& server) {
   server.Post(Cat(kService, ":method"), [&world](const Request& request, Response& response,
                                                  const httplib::ContentReader& reader) {
     ServeProcess(world, request, response, reader);
+  });
+  server.Post(Cat(kBranchService, ":method"), [&world](const Request& request, Response& response,
+                                                       const httplib::ContentReader& reader) {
+    ServeBranch(world, request, response, reader);
   });
 }
 

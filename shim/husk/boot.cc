@@ -42,6 +42,7 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
   vmm::Boot& boot = *request.mutable_boot();
   Attachments attachments;
   boot.set_cpus(shape.cpus());
+  boot.set_cpu_baseline(options.cpu_baseline);
   boot.set_kernel_fd(attachments.Add(TRY(Open(options.kernel, O_RDONLY))));
   boot.set_initramfs_fd(attachments.Add(TRY(Open(options.initramfs, O_RDONLY))));
   boot.set_command_line(KernelArguments(options));
@@ -121,8 +122,8 @@ Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
 
   Snapshot snapshot = TRY(CaptureVmm(options, vmm, shape)).snapshot;
   for (snapshot::Layer& layer : *snapshot.state.mutable_layers()) layer.set_pinned(true);
-  snapshot.shape = shape;
-  snapshot.image_digest = image.digest;
+  *snapshot.heritage.mutable_shape() = shape;
+  snapshot.heritage.set_image_digest(image.digest);
   vmm.Stop();
   return snapshot;
 }

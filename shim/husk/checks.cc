@@ -1,6 +1,8 @@
 #include "shim/husk/checks.h"
 
 #include "shim/store/extent_map.h"
+#include "shim/store/image_format.h"
+#include "shim/store/saved/manifest.h"
 #include "shim/vmm/layout.h"
 
 namespace ramet::husk {
@@ -24,7 +26,9 @@ Result<> CheckRange(std::string_view what, uint64_t value, uint64_t low, uint64_
   return {};
 }
 
-Result<> CheckShape(const Shape& shape) {
+}  // namespace
+
+Result<> Check(const Shape& shape) {
   TRY(CheckRange("the number of CPUs", shape.cpus(), 1, vmm::kMaxCpus));
   TRY(CheckRange("the memory's size", shape.memory_bytes(), 128 * kMiB, vmm::kMaxMemoryBytes));
   TRY(CheckRange("the disk's size", shape.disk_bytes(), kMiB, kMaxDiskBytes));
@@ -35,8 +39,6 @@ Result<> CheckShape(const Shape& shape) {
   return {};
 }
 
-}  // namespace
-
 Result<> Check(const Ref& ref) {
   TRY(CheckName("the namespace", ref.ns()));
   return CheckName("the id", ref.id());
@@ -44,8 +46,18 @@ Result<> Check(const Ref& ref) {
 
 Result<> Check(const StartRequest& request) {
   TRY(Check(request.ref()));
-  if (request.has_image()) return CheckShape(request.image().shape());
+  if (request.has_image()) return Check(request.image().shape());
+  if (request.has_branch()) return CheckName("the Branch", request.branch().id());
   return CheckName("the fork point", request.fork_point());
+}
+
+Result<> Check(const MakeBranchRequest& request) {
+  if (request.source_case() == MakeBranchRequest::SOURCE_NOT_SET) return Fail("it has no source");
+  if (request.has_upload()) {
+    if (!store::IsDigest(request.upload().digest())) return Fail("its digest is malformed");
+    TRY(CheckRange("the manifest's size", request.upload().size(), 1, store::kMaxManifestBytes));
+  }
+  return Check(request.ref());
 }
 
 Result<> Check(const CallRequest& request) {

@@ -8,7 +8,9 @@ namespace ramet::husk {
 
 // Both parts become a file's name.
 Result<> Check(const Ref& ref);
+Result<> Check(const Shape& shape);
 Result<> Check(const StartRequest& request);
+Result<> Check(const MakeBranchRequest& request);
 // Only the process requests: the others would freeze or reset a guest.
 Result<> Check(const CallRequest& request);
 

@@ -25,6 +25,7 @@ Feed::Watcher::Watcher(Feed& feed) : feed_(feed) {
   feed_.watchers_.push_back(this);
   for (const auto& [key, vm] : feed_.vms_) vms_[key] = vm.ref();
   for (const auto& [key, fork_point] : feed_.fork_points_) fork_points_[key] = fork_point.ref();
+  for (const auto& [key, branch] : feed_.branches_) branches_[key] = branch.ref();
 }
 
 Feed::Watcher::~Watcher() {
@@ -42,6 +43,8 @@ std::optional<NodeUpdate> Feed::Watcher::Next(Deadline deadline) {
           *update.mutable_deleted_vms());
   Collect(std::exchange(fork_points_, {}), feed_.fork_points_, *update.mutable_fork_points(),
           *update.mutable_forgotten_fork_points());
+  Collect(std::exchange(branches_, {}), feed_.branches_, *update.mutable_branches(),
+          *update.mutable_deleted_branches());
   for (const std::string& ns : feed_.template_namespaces_) update.add_template_namespaces(ns);
   return update;
 }
@@ -64,6 +67,17 @@ void Feed::Put(const ForkPoint& fork_point) {
   const std::scoped_lock lock(mutex_);
   fork_points_[KeyOf(fork_point.ref())] = fork_point;
   Announce(&Watcher::fork_points_, fork_point.ref());
+}
+
+void Feed::Put(const Branch& branch) {
+  const std::scoped_lock lock(mutex_);
+  branches_[KeyOf(branch.ref())] = branch;
+  Announce(&Watcher::branches_, branch.ref());
+}
+
+void Feed::RemoveBranch(const Ref& ref) {
+  const std::scoped_lock lock(mutex_);
+  if (branches_.erase(KeyOf(ref)) > 0) Announce(&Watcher::branches_, ref);
 }
 
 void Feed::RemoveVm(const Ref& ref) {

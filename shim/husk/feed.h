@@ -33,12 +33,15 @@ class Feed {
     bool pending_ = true;
     std::map<std::string, Ref> vms_;
     std::map<std::string, Ref> fork_points_;
+    std::map<std::string, Ref> branches_;
   };
 
   void Put(const Vm& vm);
   void Put(const ForkPoint& fork_point);
+  void Put(const Branch& branch);
   void RemoveVm(const Ref& ref);
   void RemoveForkPoint(const Ref& ref);
+  void RemoveBranch(const Ref& ref);
   void SetTemplateNamespaces(std::set<std::string> namespaces);
 
  private:
@@ -48,6 +51,7 @@ class Feed {
   std::mutex mutex_;  // Guards the rest, and the watchers' state.
   std::map<std::string, Vm> vms_;
   std::map<std::string, ForkPoint> fork_points_;
+  std::map<std::string, Branch> branches_;
   std::set<std::string> template_namespaces_;
   std::list<Watcher*> watchers_;
   std::condition_variable changed_;

@@ -45,7 +45,7 @@ ForkPoint ForkPoints::Capture(const CaptureRequest& request, Guest* source) {
   *point.mutable_ref() = request.ref();
   point.set_source(request.source());
   point.set_holds_secrets(request.holds_secrets());
-  const Result<SnapshotRef> snapshot = Take(source, point);
+  const Result<SnapshotRef> snapshot = Take(request, source, point);
   if (!snapshot) *point.mutable_failure() = ToFailure(snapshot.error());
 
   lock.lock();
@@ -61,18 +61,18 @@ ForkPoint ForkPoints::Capture(const CaptureRequest& request, Guest* source) {
   return point;
 }
 
-Result<SnapshotRef> ForkPoints::Take(Guest* source, ForkPoint& point) {
+Result<SnapshotRef> ForkPoints::Take(const CaptureRequest& request, Guest* source,
+                                     ForkPoint& point) {
   if (source == nullptr)
     return Because(Failure::SOURCE_NOT_RUNNING, "the source is not on this node");
   const auto start = Clock::now();
   // Before the pause, so that no later husk can pause the source again for this fork.
   TRY(journal_.Write(point.ref(), point));
-  CaptureResult result = TRY(source->Capture());
+  CaptureResult result = TRY(source->Capture(request));
   point.set_taken_at_unix_ns(result.at_unix_ns);
   point.set_pause_us(result.report.pause_us());
   point.set_background_copy(result.report.background_copy());
   point.set_capture_us(MicrosSince(start));
-  commons_.metrics.Record(result.report, result.snapshot.state);
   return std::make_shared<const Snapshot>(std::move(result.snapshot));
 }
 

@@ -27,7 +27,7 @@ class ForkPoints {
     bool capturing = false;
   };
 
-  Result<SnapshotRef> Take(Guest* source, ForkPoint& point);
+  Result<SnapshotRef> Take(const CaptureRequest& request, Guest* source, ForkPoint& point);
   // The entry, if there is one, once any capture of it has ended.
   Entry* Settled(std::unique_lock<std::mutex>& lock, const Ref& ref);
 

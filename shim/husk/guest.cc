@@ -26,7 +26,8 @@ Result<> SendResume(const Restored& restored, const Origin& origin, const Networ
   agent::Resume& resume = *request.mutable_resume();
   resume.set_entropy(TRY(RandomBytes(32)));
   resume.set_restored_at_unix_ns(restored.at_unix_ns);
-  resume.set_generation(origin.snapshot->generation);
+  resume.set_generation(origin.snapshot->heritage.generation());
+  resume.set_same_machine(origin.consume != nullptr);
   *resume.mutable_interface() = network.interface();
   *resume.mutable_setup() = setup;
   resume.mutable_command()->mutable_args()->Add(origin.command.begin(), origin.command.end());
@@ -46,20 +47,21 @@ Result<Fd> WatchCommand(const VmmProcess& vmm) {
 
 }  // namespace
 
-void Guest::Start(std::function<Result<Origin>()> find_origin, agent::Setup setup) {
+void Guest::Start(FindOrigin find_origin, agent::Setup setup) {
   Update([](Vm&) {});
   std::thread([self = shared_from_this(), find_origin = std::move(find_origin),
                setup = std::move(setup)]() mutable {
     // The snapshot and the secrets are let go of as soon as the guest has them.
     const Result<Fd> agent = self->Wake(std::exchange(find_origin, {}), std::exchange(setup, {}));
-    self->Follow(agent);
+    self->Follow(agent, 0);
   }).detach();
 }
 
 void Guest::Adopt(Networks& networks) {
-  if (record_.vm().state() == Vm::ENDED) return Update([](Vm&) {});
+  const Vm::State state = record_.vm().state();
+  if (state == Vm::ENDED || state == Vm::SUSPENDED) return Update([](Vm&) {});
   const auto find = [&]() -> Result<Fd> {
-    if (record_.vm().state() != Vm::RUNNING) return Fail("its node's husk restarted as it started");
+    if (state != Vm::RUNNING) return Fail("its node's husk restarted as it started");
     Berth berth;
     berth.vmm =
         TRY(Because(Failure::GUEST_EXITED, VmmProcess::Adopt(commons_.options, record_.vmm())));
@@ -69,15 +71,19 @@ void Guest::Adopt(Networks& networks) {
     return agent ? *std::move(agent) : Fd();
   };
   Result<Fd> agent = find();
-  if (!agent) return Follow(agent);
+  if (!agent) return Follow(agent, 0);
   Update([](Vm&) {});
-  std::thread([self = shared_from_this(), agent = std::move(agent)] {
-    self->Follow(agent);
+  FollowInBackground(*std::move(agent));
+}
+
+void Guest::FollowInBackground(Fd agent) {
+  const std::scoped_lock lock(mutex_);
+  std::thread([self = shared_from_this(), agent = Result<Fd>(std::move(agent)), life = life_] {
+    self->Follow(agent, life);
   }).detach();
 }
 
-Result<Fd> Guest::Wake(const std::function<Result<Origin>()>& find_origin,
-                       const agent::Setup& setup) {
+Result<Fd> Guest::Wake(const FindOrigin& find_origin, const agent::Setup& setup) {
   Vm::Timings timings;
   const auto start = Clock::now();
   auto phase = start;
@@ -86,10 +92,11 @@ Result<Fd> Guest::Wake(const std::function<Result<Origin>()>& find_origin,
   const Origin origin = TRY(find_origin());
   timings.set_template_us(lap());
   DormantPool::Turn turn = commons_.pool.AwaitTurn();
-  const std::shared_ptr<Berth> berth = TRY(Occupy(*origin.snapshot));
+  const std::shared_ptr<Berth> berth = TRY(Occupy(origin));
   Restored restored = TRY(RestoreVmm(commons_.options, *berth->vmm, *origin.snapshot));
   timings.set_restore_us(lap());
 
+  if (origin.consume) TRY(origin.consume());
   const Deadline deadline = After(kIdentityTimeout);
   TRY(SendResume(restored, origin, *berth->network, setup));
   (void)Poll(restored.agent.get(), POLLIN, After(kLongestTurn));
@@ -116,25 +123,31 @@ Result<Fd> Guest::Wake(const std::function<Result<Origin>()>& find_origin,
   return std::move(restored.agent);
 }
 
-Result<std::shared_ptr<Berth>> Guest::Occupy(const Snapshot& snapshot) {
+Result<std::shared_ptr<Berth>> Guest::Occupy(const Origin& origin) {
+  const Heritage& heritage = origin.snapshot->heritage;
   const auto berth = std::make_shared<Berth>(TRY(commons_.pool.Take()));
   const std::scoped_lock lock(mutex_);
   if (deleted_) return Fail("it was deleted");
   berth_ = berth;
   record_.set_vmm(berth->vmm->name());
   record_.set_network_slot(berth->network->slot());
-  *record_.mutable_inherited_egress() = snapshot.egress;
+  if (!origin.branch.empty()) branch_ = origin.snapshot;
+  if (!origin.consume) *record_.mutable_inherited_egress() = heritage.egress();
   Vm& vm = *record_.mutable_vm();
-  *vm.mutable_shape() = snapshot.shape;
-  vm.set_generation(snapshot.generation);
-  vm.set_image_digest(snapshot.image_digest);
+  *vm.mutable_shape() = heritage.shape();
+  vm.set_generation(heritage.generation());
+  vm.set_image_digest(heritage.image_digest());
+  vm.set_branch(origin.branch.empty() ? heritage.branch() : origin.branch);
+  vm.set_holds_secrets(vm.holds_secrets() || heritage.holds_secrets());
+  vm.set_gate_warning(origin.snapshot->gate_warning);
   vm.set_address(FormatAddress(berth->network->interface().address()));
   TRY(Because(Failure::START_FAILED, berth->network->SetEgress(egress())));
   return berth;
 }
 
-void Guest::Follow(const Result<Fd>& agent) {
+void Guest::Follow(const Result<Fd>& agent, uint64_t life) {
   std::unique_lock lock(mutex_);
+  if (life != life_) return;
   std::weak_ptr<Berth> berth = berth_;
   // Its own descriptor, so that waiting doesn't keep the berth.
   const Result<Fd> exit = berth_ ? Duplicate(berth_->vmm->exit_fd()) : Fail("no VMM");
@@ -143,7 +156,9 @@ void Guest::Follow(const Result<Fd>& agent) {
   if (agent && *agent) {
     const auto event = ReceiveMessage<agent::Response>(agent->get(), 4096, kNoDeadline);
     if (event && event->has_command_exited()) {
-      Update([&](Vm& vm) { *vm.mutable_command_exit() = event->command_exited(); });
+      Update([&](Vm& vm) {
+        if (life == life_) *vm.mutable_command_exit() = event->command_exited();
+      });
     }
   }
   if (agent && !exit) return LogWarning("can't watch a VM: ", exit.error().message);
@@ -151,14 +166,21 @@ void Guest::Follow(const Result<Fd>& agent) {
 
   Error why = agent ? Error() : agent.error();
   if (const auto held = berth.lock(); held && exited) {
-    why = Because(Failure::GUEST_EXITED, "the VM stopped: " + held->vmm->LastWords());
+    why = Because(Failure::GUEST_EXITED, held->vmm->LastWords());
   }
   lock.lock();
+  if (life != life_) return;
+  ++life_;
   std::shared_ptr<Berth> last = std::move(berth_);
+  SnapshotRef branch = std::move(branch_);
   const bool expected = deleted_;
   lock.unlock();
   last.reset();
-  if (expected) return;
+  branch.reset();
+  if (!expected) End(why);
+}
+
+void Guest::End(const Error& why) {
   LogWarning(KeyOf(record().vm().ref()), " ended: ", ToFailure(why).message());
   Update([&](Vm& vm) {
     vm.set_state(Vm::ENDED);
@@ -166,18 +188,25 @@ void Guest::Follow(const Result<Fd>& agent) {
   });
 }
 
-void Guest::Delete() {
+void Guest::Abort() {
   std::unique_lock lock(mutex_);
   deleted_ = true;
-  std::shared_ptr<Berth> berth = berth_;
+  const std::shared_ptr<Berth> berth = berth_;
+  const std::shared_ptr<Guest> successor = successor_;
   lock.unlock();
+  if (successor) successor->Abort();
   if (berth) berth->vmm->Stop();
+}
 
-  lock.lock();
-  berth_.reset();
+void Guest::Delete() {
+  Abort();
+  const std::scoped_lock alone(changing_);
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Berth> berth = std::move(berth_);
   const Ref ref = record_.vm().ref();
   lock.unlock();
   berth.reset();
+  commons_.shelf.Remove(ref);
   journal_.Remove(ref);
   commons_.feed.RemoveVm(ref);
 }
@@ -191,13 +220,32 @@ const Egress& Guest::egress() const {
   return record_.has_egress() ? record_.egress() : record_.inherited_egress();
 }
 
-Result<> Guest::SetEgress(const std::optional<Egress>& egress) {
+Heritage Guest::heritage() const {
   const std::scoped_lock lock(mutex_);
+  const Vm& vm = record_.vm();
+  Heritage heritage;
+  *heritage.mutable_shape() = vm.shape();
+  heritage.set_image_digest(vm.image_digest());
+  heritage.set_generation(vm.generation());
+  *heritage.mutable_egress() = egress();
+  heritage.set_branch(vm.branch());
+  heritage.set_holds_secrets(vm.holds_secrets());
+  heritage.set_guest_kernel(vm.identity().kernel());
+  return heritage;
+}
+
+Result<> Guest::SetEgress(const std::optional<Egress>& egress) {
+  const std::shared_lock steady(changing_);
+  const std::scoped_lock lock(mutex_);
+  if (egress.has_value() == record_.has_egress() &&
+      egress.value_or(Egress()).SerializeAsString() == record_.egress().SerializeAsString()) {
+    return {};
+  }
   if (berth_) TRY(berth_->network->SetEgress(egress.value_or(record_.inherited_egress())));
   record_.clear_egress();
   if (egress) *record_.mutable_egress() = *egress;
   Publish();
-  return {};
+  return record_.vm().state() == Vm::SUSPENDED ? Reshelve() : Result<>();
 }
 
 Result<std::shared_ptr<Berth>> Guest::Running() const {
@@ -208,21 +256,41 @@ Result<std::shared_ptr<Berth>> Guest::Running() const {
   return berth_;
 }
 
-Result<CaptureResult> Guest::Capture() {
-  const std::shared_ptr<Berth> berth = TRY(Running());
-  const Vm source = record().vm();
-  CaptureResult result = TRY(CaptureVmm(commons_.options, *berth->vmm, source.shape()));
-  result.snapshot.shape = source.shape();
-  result.snapshot.image_digest = source.image_digest();
-  result.snapshot.generation = source.generation() + 1;
-  Update([&](Vm& vm) {
-    vm.set_captures(vm.captures() + 1);
-    result.snapshot.egress = egress();
-  });
+Result<CaptureResult> Guest::Capture(const CaptureRequest& request) {
+  const std::shared_lock steady(changing_);
+  const VmRecord source = record();
+  const Vm& vm = source.vm();
+  if (vm.holds_secrets() && !request.holds_secrets()) {
+    return Because(Failure::SOURCE_NOT_RUNNING, Cat(source.name(), " has just been given secrets"));
+  }
+  CaptureResult result;
+  if (vm.state() == Vm::SUSPENDED) {
+    result.snapshot = TRY(commons_.shelf.Load(vm.ref(), source.manifest(), request.keys()));
+    result.at_unix_ns = UnixNanos();
+    result.report.set_background_copy(true);
+  } else {
+    result = TRY(CaptureVmm(commons_.options, *TRY(Running())->vmm, vm.shape()));
+    Update([](Vm& each) { each.set_captures(each.captures() + 1); });
+    commons_.metrics.Record(result.report, result.snapshot.state);
+  }
+  result.snapshot.heritage = heritage();
+  result.snapshot.heritage.set_generation(vm.generation() + 1);
+  result.snapshot.heritage.set_holds_secrets(request.holds_secrets());
   return result;
 }
 
-Result<Fd> Guest::ConnectToAgent() const { return TRY(Running())->vmm->ConnectToAgent(); }
+Result<Fd> Guest::ConnectToAgent(const ResumeRequest* wake) {
+  for (;;) {
+    std::shared_lock steady(changing_);
+    std::unique_lock lock(mutex_);
+    last_call_ = Clock::now();
+    const bool asleep = record_.vm().state() == Vm::SUSPENDED && wake != nullptr;
+    lock.unlock();
+    if (!asleep) return TRY(Running())->vmm->ConnectToAgent();
+    steady.unlock();
+    TRY(Resume(*std::exchange(wake, nullptr)));
+  }
+}
 
 Result<vmm::Usage> Guest::Inspect() const {
   vmm::Request request;
@@ -237,7 +305,7 @@ void Guest::Update(const std::function<void(Vm&)>& change) {
 }
 
 void Guest::Publish() {
-  if (deleted_) return;
+  if (deleted_ || hidden_) return;
   if (const Result<> written = journal_.Write(record_.vm().ref(), record_); !written) {
     LogWarning(record_.name(), " won't survive a restart of the husk: ", written.error().message);
   }

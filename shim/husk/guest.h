@@ -2,13 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <shared_mutex>
 
 #include "proto/journal.pb.h"
 #include "shim/husk/dormant_pool.h"
 #include "shim/husk/feed.h"
 #include "shim/husk/journal.h"
 #include "shim/husk/metrics.h"
-#include "shim/husk/snapshot.h"
+#include "shim/husk/shelf.h"
 
 namespace ramet::husk {
 
@@ -18,13 +19,20 @@ struct Commons {
   DormantPool& pool;
   Feed& feed;
   Metrics& metrics;
+  Shelf& shelf;
 };
 
 // What a guest starts from.
 struct Origin {
   SnapshotRef snapshot;
   std::vector<std::string> command;
+  // The name of the Branch that the snapshot is, if it is one.
+  std::string branch;
+  // Set if it is the guest's own suspended state, and called before the workload may run.
+  std::function<Result<>()> consume;
 };
+// It may take long.
+using FindOrigin = std::function<Result<Origin>()>;
 
 // Each has a thread that starts it and then waits for it to end. Thread-safe.
 class Guest : public std::enable_shared_from_this<Guest> {
@@ -32,36 +40,66 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Guest(Commons commons, const Journal& journal, VmRecord record)
       : commons_(commons), journal_(journal), record_(std::move(record)) {}
 
-  // One of these, once. `find_origin` may take long.
-  void Start(std::function<Result<Origin>()> find_origin, agent::Setup setup);
+  // One of these, once.
+  void Start(FindOrigin find_origin, agent::Setup setup);
   // Carries on with a record from an earlier husk.
   void Adopt(Networks& networks);
 
   VmRecord record() const;
   Result<> SetEgress(const std::optional<Egress>& egress);
-  // These fail with SOURCE_NOT_RUNNING unless it is.
-  Result<CaptureResult> Capture();
-  Result<Fd> ConnectToAgent() const;
+  // These fail with SOURCE_NOT_RUNNING unless it is, or for the first two is suspended.
+  Result<CaptureResult> Capture(const CaptureRequest& request = {});
+  Result<Fd> ConnectToAgent(const ResumeRequest* wake = nullptr);
   Result<vmm::Usage> Inspect() const;
+
+  // In guest_changes.cc.
+  Result<> Suspend(const SuspendRequest& request);
+  Result<> Resume(const ResumeRequest& request);
+  Result<> Rollback(const FindOrigin& find_origin, const RollbackRequest& request);
 
   // Returns when its process and all that it held are gone.
   void Delete();
 
  private:
-  Result<Fd> Wake(const std::function<Result<Origin>()>& find_origin, const agent::Setup& setup);
-  Result<std::shared_ptr<Berth>> Occupy(const Snapshot& snapshot);
-  void Follow(const Result<Fd>& agent);
+  Result<Fd> Wake(const FindOrigin& find_origin, const agent::Setup& setup);
+  Result<std::shared_ptr<Berth>> Occupy(const Origin& origin);
+  // Waits for the VM of that life to end.
+  void Follow(const Result<Fd>& agent, uint64_t life);
+  void FollowInBackground(Fd agent);
+  void End(const Error& why);
+  // Stops its VM, and keeps any other from starting.
+  void Abort();
   Result<std::shared_ptr<Berth>> Running() const;
   // Changes the record, and tells the journal and the watchers.
   void Update(const std::function<void(Vm&)>& change);
   void Publish();
   const Egress& egress() const;
+  Heritage heritage() const;
+
+  // In guest_changes.cc.
+  Result<bool> IsIdle(const Berth& berth, uint64_t timeout_ms);
+  Result<> Shelve(const Berth& berth, const SuspendRequest& request);
+  // Writes the record of a suspended guest, with `mutex_` held.
+  Result<> Reshelve();
+  // Starts a second VM out of sight, which takes the place of the present one if it gets ready.
+  Result<> Replace(const FindOrigin& find_origin, const agent::Setup& setup, VmRecord record);
 
   const Commons commons_;
   const Journal& journal_;
+  // Held alone while the VM is being suspended or replaced, and shared by those who use it.
+  std::shared_mutex changing_;
+
   mutable std::mutex mutex_;  // Guards the rest.
   VmRecord record_;
   std::shared_ptr<Berth> berth_;
+  // Counts the VMs that it has left.
+  uint64_t life_ = 0;
+  // Its Branch stays loaded while it runs, so that later starts share the same memory.
+  SnapshotRef branch_;
+  std::shared_ptr<Guest> successor_;
+  Clock::time_point last_call_;
+  // Nobody hears of a successor.
+  bool hidden_ = false;
   bool deleted_ = false;
 };
 

@@ -10,6 +10,11 @@ namespace ramet::husk {
 
 std::string KeyOf(const Ref& ref) { return Cat(ref.ns(), "_", ref.id()); }
 
+Ref Beside(Ref ref, const std::string& id) {
+  ref.set_id(id);
+  return ref;
+}
+
 Result<> Journal::Write(const Ref& ref, const google::protobuf::MessageLite& record) const {
   return ReplaceFile(Cat(directory_, "/", KeyOf(ref)), record.SerializeAsString());
 }

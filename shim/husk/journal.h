@@ -13,6 +13,9 @@ namespace ramet::husk {
 // One string for a checked Ref, fit for a file's name.
 std::string KeyOf(const Ref& ref);
 
+// Another object in the same namespace.
+Ref Beside(Ref ref, const std::string& id);
+
 // A file for each record. Thread-safe for different keys.
 class Journal {
  public:

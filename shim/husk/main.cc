@@ -49,6 +49,12 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--kernel-args", node.kernel_args, "More for the guest kernel's command line");
   app.add_option("--dormant-vmms", node.dormant_vmms, "How many VMMs to keep ready")
       ->check(CLI::Range(0, 1000));
+  const std::map<std::string, uint32_t> levels = {
+      {"host", 0}, {"x86-64-v2", 2}, {"x86-64-v3", 3}, {"x86-64-v4", 4}};
+  app.add_option("--cpu-baseline", node.cpu_baseline, "The CPU features that new guests see")
+      ->transform(CLI::CheckedTransformer(levels));
+  app.add_flag("--unsafe-skip-load-gate", node.skip_load_gate,
+               "For development: load snapshots of another VMM version or CPU");
   AddImageFlags(app, node.images);
 
   app.add_option("--guest-cidr", node.network.guest_cidr, "The range of guests' addresses");

@@ -30,8 +30,10 @@ Node::Node(Options options, std::unique_ptr<Networks> networks)
       networks_(std::move(networks)),
       journal_(options_.run_directory + "/vms"),
       pool_(options_, *networks_),
+      shelf_(options_),
       templates_(options_, pool_),
-      fork_points_(commons()) {}
+      fork_points_(commons()),
+      branches_(commons()) {}
 
 Result<Node*> Node::Create(const Options& options) {
   for (const std::string& file : {options.vmm, options.kernel, options.initramfs}) {
@@ -50,23 +52,36 @@ Result<Node*> Node::Create(const Options& options) {
   return node;
 }
 
-Result<> Node::Recover() {
-  TRY(fork_points_.Recover());
-  std::vector<VmRecord> records;
-  std::set<std::string> running;
+Result<std::map<std::string, VmRecord>> Node::ReadRecords() {
+  std::map<std::string, VmRecord> records;
   for (const auto all = TRY(journal_.ReadAll()); const std::string& bytes : all) {
     VmRecord record;
     if (!record.ParseFromString(bytes) || !record.vm().has_ref()) {
       LogWarning("passing over a corrupt record of a VM");
       continue;
     }
+    // Only the shelf can say that a VM is suspended. Without its word, it was being resumed.
+    if (record.vm().state() == Vm::SUSPENDED) record.mutable_vm()->set_state(Vm::STARTING);
+    records[KeyOf(record.vm().ref())] = record;
+  }
+  for (const auto shelved = TRY(shelf_.Recover()); const ShelfRecord& record : shelved) {
+    if (record.has_branch()) branches_.Adopt(record.branch());
+    if (record.has_vm()) records[KeyOf(record.vm().vm().ref())] = record.vm();
+  }
+  return records;
+}
+
+Result<> Node::Recover() {
+  TRY(fork_points_.Recover());
+  const std::map<std::string, VmRecord> records = TRY(ReadRecords());
+  std::set<std::string> running;
+  for (const auto& [key, record] : records) {
     if (record.vm().state() == Vm::RUNNING) running.insert(record.vmm());
-    records.push_back(std::move(record));
   }
   VmmProcess::Sweep(options_, running);
-  for (const VmRecord& record : records) {
+  for (const auto& [key, record] : records) {
     const auto guest = std::make_shared<Guest>(commons(), journal_, record);
-    guests_[KeyOf(record.vm().ref())] = guest;
+    guests_[key] = guest;
     guest->Adopt(*networks_);
   }
   LogInfo("found ", running.size(), " running VMs");
@@ -74,15 +89,16 @@ Result<> Node::Recover() {
 }
 
 Vm Node::Start(const StartRequest& request) {
-  std::function<Result<Origin>()> find_origin;
+  FindOrigin find_origin;
   if (request.has_image()) {
     find_origin = [this, ns = request.ref().ns(), image = request.image()] {
       return FromImage(ns, image);
     };
+  } else if (request.has_branch()) {
+    find_origin = branches_.Find(request.ref(), request.branch());
   } else {
     // Found now, so that a release that follows this call can't take it away.
-    Ref ref = request.ref();
-    ref.set_id(request.fork_point());
+    const Ref ref = Beside(request.ref(), request.fork_point());
     find_origin = [snapshot = fork_points_.Find(ref)]() -> Result<Origin> {
       return Origin{.snapshot = TRY(snapshot)};
     };
@@ -93,6 +109,7 @@ Vm Node::Start(const StartRequest& request) {
   if (!guest) {
     VmRecord record;
     *record.mutable_vm()->mutable_ref() = request.ref();
+    record.mutable_vm()->set_holds_secrets(request.gives_secrets());
     record.set_name(request.setup().name());
     if (request.has_egress()) *record.mutable_egress() = request.egress();
     guest = std::make_shared<Guest>(commons(), journal_, std::move(record));
@@ -124,9 +141,7 @@ void Node::Delete(const Ref& ref) {
 }
 
 ForkPoint Node::Capture(const CaptureRequest& request) {
-  Ref source = request.ref();
-  source.set_id(request.source());
-  return fork_points_.Capture(request, Find(source).get());
+  return fork_points_.Capture(request, Find(Beside(request.ref(), request.source())).get());
 }
 
 void Node::DropTemplates(const std::string& ns) {
@@ -157,8 +172,8 @@ Bill Node::Meter() {
       holder.layers.push_back({layer.inode(), layer.bytes()});
     holders.push_back(std::move(holder));
   }
-  for (const SnapshotRef& snapshot : fork_points_.List()) {
-    holders.push_back({.layers = snapshot->MemoryLayers()});
+  for (const auto& list : {fork_points_.List(), branches_.ListLoaded()}) {
+    for (const SnapshotRef& each : list) holders.push_back({.layers = each->MemoryLayers()});
   }
   for (const auto& [ns, snapshot] : templates_.List()) {
     holders.push_back({.layers = snapshot->MemoryLayers()});

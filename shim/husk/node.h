@@ -1,6 +1,7 @@
 // Everything that runs on one node. proto/husk.proto says what each operation promises.
 #pragma once
 
+#include "shim/husk/branches.h"
 #include "shim/husk/fork_points.h"
 #include "shim/husk/templates.h"
 
@@ -14,6 +15,7 @@ class Node {
 
   Feed& feed() { return feed_; }
   Metrics& metrics() { return metrics_; }
+  Branches& branches() { return branches_; }
 
   Vm Start(const StartRequest& request);
   // Null if there is none.
@@ -27,8 +29,9 @@ class Node {
  private:
   Node(Options options, std::unique_ptr<Networks> networks);
 
-  Commons commons() { return {options_, pool_, feed_, metrics_}; }
+  Commons commons() { return {options_, pool_, feed_, metrics_, shelf_}; }
   Result<> Recover();
+  Result<std::map<std::string, VmRecord>> ReadRecords();
   Result<Origin> FromImage(const std::string& ns, const ImageSource& source);
   void PublishTemplates();
 
@@ -38,8 +41,10 @@ class Node {
   Feed feed_;
   Metrics metrics_;
   DormantPool pool_;
+  Shelf shelf_;
   Templates templates_;
   ForkPoints fork_points_;
+  Branches branches_;
   std::mutex mutex_;  // Guards guests_, and orders PublishTemplates.
   std::map<std::string, std::shared_ptr<Guest>> guests_;
 };

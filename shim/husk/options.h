@@ -16,6 +16,8 @@ struct Options {
   std::string kernel = "/usr/share/ramet/vmlinux";
   std::string initramfs = "/usr/share/ramet/initramfs.cpio";
   std::string kernel_args;
+  uint32_t cpu_baseline = 0;
+  bool skip_load_gate = false;
   size_t dormant_vmms = 16;
   store::ImageOptions images;
   NetworkOptions network;

@@ -9,6 +9,7 @@
 #include "lib/base/frame.h"
 #include "proto/husk.grpc.pb.h"
 #include "shim/husk/checks.h"
+#include "shim/husk/failure.h"
 #include "shim/husk/node.h"
 
 namespace ramet::husk {
@@ -50,6 +51,18 @@ Status Relay(const Fd& agent, ServerContext& context, grpc::ServerWriter<agent::
     if (!writer.Write(*response)) break;
   }
   return Status::CANCELLED;
+}
+
+Status Report(const Result<>& result, Attempt& attempt) {
+  if (!result) *attempt.mutable_failure() = ToFailure(result.error());
+  return Status::OK;
+}
+
+template <typename Reply>
+Status Answer(Result<Reply> result, Reply& reply) {
+  if (!result) return {StatusCode::INVALID_ARGUMENT, ToFailure(result.error()).message()};
+  reply = *std::move(result);
+  return Status::OK;
 }
 
 class Service final : public Husk::Service {
@@ -112,11 +125,69 @@ class Service final : public Husk::Service {
               grpc::ServerWriter<agent::Response>* writer) override {
     if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
     const std::shared_ptr<Guest> guest = node_.Find(request->ref());
-    const Result<Fd> agent = guest ? guest->ConnectToAgent() : Error();
-    if (!agent) return NotRunning();
+    if (!guest) return NotRunning();
+    const Result<Fd> agent =
+        guest->ConnectToAgent(request->has_wake() ? &request->wake() : nullptr);
+    if (!agent) return {StatusCode::NOT_FOUND, ToFailure(agent.error()).message()};
     const Result<> sent =
         SendFrame(agent->get(), request->request().SerializeAsString(), After(kFrameTimeout));
     return sent ? Relay(*agent, *context, *writer) : Broken(sent.error());
+  }
+
+  Status Suspend(ServerContext* context, const SuspendRequest* request, Attempt* reply) override {
+    if (Status status = Admit(*context, Check(request->ref())); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    return guest ? Report(guest->Suspend(*request), *reply) : NotRunning();
+  }
+
+  Status Resume(ServerContext* context, const ResumeRequest* request, Attempt* reply) override {
+    if (Status status = Admit(*context, Check(request->ref())); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    return guest ? Report(guest->Resume(*request), *reply) : NotRunning();
+  }
+
+  Status Rollback(ServerContext* context, const RollbackRequest* request, Attempt* reply) override {
+    const StartRequest& start = request->start();
+    if (Status status = Admit(*context, Check(start)); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(start.ref());
+    const FindOrigin branch = node_.branches().Find(start.ref(), start.branch());
+    return guest ? Report(guest->Rollback(branch, *request), *reply) : NotRunning();
+  }
+
+  Status MakeBranch(ServerContext* context, const MakeBranchRequest* request,
+                    Attempt* reply) override {
+    if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
+    const auto source = node_.Find(Beside(request->ref(), request->capture().source()));
+    return Report(node_.branches().Make(*request, source.get()), *reply);
+  }
+
+  Status PublishBranch(ServerContext* context, const PublishRequest* request,
+                       Attempt* reply) override {
+    const Status status = Admit(*context, Check(request->ref()));
+    return status.ok() ? Report(node_.branches().Publish(*request), *reply) : status;
+  }
+
+  Status DeleteBranch(ServerContext* context, const Ref* ref, Empty* /*reply*/) override {
+    Status status = Admit(*context, Check(*ref));
+    if (status.ok()) node_.branches().Delete(*ref);
+    return status;
+  }
+
+  Status DiffBranches(ServerContext* context, const DiffRequest* request,
+                      Difference* reply) override {
+    const Status status = Admit(*context, Check(request->ref()));
+    return status.ok() ? Answer(node_.branches().Diff(*request), *reply) : status;
+  }
+
+  Status ReadBlob(ServerContext* context, const ReadBlobRequest* request, Chunk* reply) override {
+    const Status status = Admit(*context, Check(request->ref()));
+    return status.ok() ? Answer(node_.branches().Read(*request), *reply) : status;
+  }
+
+  Status WriteBlob(ServerContext* context, const WriteBlobRequest* request,
+                   Wanted* reply) override {
+    const Status status = Admit(*context, Check(request->ref()));
+    return status.ok() ? Answer(node_.branches().Write(*request), *reply) : status;
   }
 
  private:

@@ -56,16 +56,18 @@ int CountDisks(const Shape& shape) {
   return disks;
 }
 
-Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm,
-                                 const Shape& shape) {
+Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, const Shape& shape,
+                                 bool hold) {
   vmm::Request request;
+  request.mutable_capture()->set_hold(hold);
   Attachments attachments;
   request.mutable_capture()->set_freeze_timeout_ms(kFreezeTimeout.count());
   TRY(attachments.AddTops(options, CountDisks(shape), *request.mutable_capture()->mutable_tops()));
 
   CaptureResult result;
   std::vector<Fd>& fds = result.snapshot.fds;
-  vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kCaptureTimeout), &fds));
+  vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kCaptureTimeout), &fds,
+                                  hold ? &result.hold : nullptr));
   if (reply.code() == vmm::Reply::NOT_FROZEN)
     return Because(Failure::FREEZE_TIMEOUT, reply.error());
   if (reply.code() != vmm::Reply::OK) return Fail("capture the VM: ", reply.error());
@@ -87,7 +89,7 @@ Result<Restored> RestoreVmm(const Options& options, const VmmProcess& vmm,
   vmm::Restore& restore = *request.mutable_restore();
   *restore.mutable_snapshot() = snapshot.state;
   Attachments attachments(snapshot.fds);
-  TRY(attachments.AddTops(options, CountDisks(snapshot.shape), *restore.mutable_tops()));
+  TRY(attachments.AddTops(options, CountDisks(snapshot.heritage.shape()), *restore.mutable_tops()));
   auto [near, far] = TRY(SocketPair(SOCK_STREAM));
   restore.mutable_connect()->set_socket_fd(attachments.Add(std::move(far)));
 

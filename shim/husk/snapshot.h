@@ -12,12 +12,12 @@ struct Snapshot {
   snapshot::Snapshot state;
   // Read-only, but for the sockets to copiers.
   std::vector<Fd> fds;
+  Heritage heritage;
 
-  // What a VM that starts from it inherits.
-  Shape shape;
-  std::string image_digest;
-  uint32_t generation = 0;
-  Egress egress;
+  // If it was loaded from disk: its claim on layers that other snapshots can then share, and what
+  // the load gate was made to overlook.
+  std::vector<std::shared_ptr<const Fd>> loaded;
+  std::string gate_warning;
 
   // Its layers of memory.
   std::vector<store::FileUsage> MemoryLayers() const;
@@ -51,10 +51,13 @@ struct CaptureResult {
   int64_t at_unix_ns = 0;
   // Without its snapshot.
   vmm::Captured report;
+  // If the guest is held, it stays paused until this closes.
+  Fd hold;
 };
 
 // Fails with FREEZE_TIMEOUT only if the guest was not paused.
-Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, const Shape& shape);
+Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, const Shape& shape,
+                                 bool hold = false);
 
 struct Restored {
   Fd agent;

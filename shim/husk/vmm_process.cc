@@ -110,8 +110,10 @@ Result<Fd> VmmProcess::Send(const vmm::Request& request, std::span<const int> fd
 }
 
 Result<vmm::Reply> VmmProcess::Call(const vmm::Request& request, std::span<const int> fds,
-                                    Deadline deadline, std::vector<Fd>* reply_fds) const {
+                                    Deadline deadline, std::vector<Fd>* reply_fds,
+                                    Fd* connection) const {
   const Fd socket = TRY(Send(request, fds, deadline));
+  if (connection != nullptr) *connection = TRY(Duplicate(socket.get()));
   return ReceiveMessage<vmm::Reply>(socket.get(), kMaxReplyBytes, deadline, reply_fds)
       .In("wait for the VMM");
 }

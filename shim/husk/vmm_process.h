@@ -26,9 +26,9 @@ class VmmProcess {
   // Readable once it has exited.
   int exit_fd() const { return process_->fd(); }
 
-  // Fails if no reply came. A reply may still carry an error.
+  // Fails if no reply came. A reply may still carry an error. `connection` gets the call's socket.
   Result<vmm::Reply> Call(const vmm::Request& request, std::span<const int> fds, Deadline deadline,
-                          std::vector<Fd>* reply_fds = nullptr) const;
+                          std::vector<Fd>* reply_fds = nullptr, Fd* connection = nullptr) const;
   // A stream to the guest's agent.
   Result<Fd> ConnectToAgent() const;
   // Returns once it has exited, having finished the layers that other VMs wait for.

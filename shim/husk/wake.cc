@@ -57,6 +57,7 @@ Result<> AwaitIdentity(const Fd& agent, agent::IdentityMode mode, Deadline deadl
 
   const agent::IdentityReport& report = response.identity();
   checked.set_version(report.version());
+  checked.set_kernel(Printable(report.kernel(), 64));
   Result<> verdict;
   for (const auto& [name, always] : kSteps) {
     if (mode == agent::PRESERVE && !always) continue;

@@ -88,7 +88,8 @@ Result<> Machine::Boot(const vmm::Boot& request, std::vector<Fd>& fds) {
                         .initramfs = {initramfs.data(), initramfs.size()},
                         .command_line = request.command_line(),
                         .cpus = request.cpus()};
-  TRY(processors_.Boot(request.cpus(), TRY(LoadLinux(image, GuestView(memory_->bytes())))));
+  TRY(processors_.Boot(request.cpus(), request.cpu_baseline(),
+                       TRY(LoadLinux(image, GuestView(memory_->bytes())))));
   processors_.Resume();
   return {};
 }
@@ -108,7 +109,7 @@ Result<int64_t> Machine::Restore(const vmm::Restore& request, std::vector<Fd>& f
 }
 
 Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Reply& reply,
-                          store::LayerWriter& layers) {
+                          store::LayerWriter& layers, const std::function<bool()>& hold) {
   std::vector<store::Top> tops = TRY(TakeTops(request.tops(), fds));
   if (tops.size() != disks_.size()) return Fail("each disk needs a top");
   for (store::Disk& disk : disks_) TRY(disk.Compact());
@@ -127,6 +128,11 @@ Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Rep
 
   Result<> result = processors_.Pause(After(kPauseTimeout));
   if (result) result = CaptureFrozen(std::move(supplies), std::move(tops), reply, layers);
+  if (result && request.hold()) {
+    memory_->Resume();
+    // The thaw that the freezer's end sends never reaches a guest that stays paused.
+    if (!hold()) return {};
+  }
   freezer.Thaw();
   processors_.Resume();
   reply.mutable_captured()->set_pause_us(MicrosSince(start));

@@ -25,9 +25,10 @@ class Machine : private Bus {
   // Readable once the guest has stopped for good.
   int halted_fd() const { return halted_.get(); }
 
-  // The layers that `reply` names are in `layers`, which was made for its snapshot.
+  // The layers that `reply` names are in `layers`, which was made for its snapshot. If the request
+  // asks for that, `hold` runs with the guest still paused, and returns whether it is to go on.
   Result<> Capture(const vmm::Capture& request, std::vector<Fd>& fds, Reply& reply,
-                   store::LayerWriter& layers);
+                   store::LayerWriter& layers, const std::function<bool()>& hold);
   Result<Usage> Inspect() const;
   // Stops the guest, and returns when no other VM depends on this process.
   void Stop();

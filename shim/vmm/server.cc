@@ -1,5 +1,6 @@
 #include "shim/vmm/server.h"
 
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -37,6 +38,7 @@ class Server {
  public:
   explicit Server(Machine& machine) : machine_(machine) {}
   ~Server() {
+    eventfd_write(machine_.halted_fd(), 1);
     slow_calls_.clear();
     machine_.Stop();
   }
@@ -91,8 +93,17 @@ class Server {
     }
     const std::scoped_lock lock(one_capture_);
     store::LayerWriter layers(*call.reply.mutable_captured()->mutable_snapshot());
-    const Result<> result = machine_.Capture(call.request.capture(), call.fds, call.reply, layers);
-    call.Answer(result, layers.fds());
+    bool answered = false;
+    const auto hold = [&] {
+      call.Answer({}, layers.fds());
+      answered = true;
+      std::array<pollfd, 2> fds = {{{machine_.halted_fd(), POLLIN, 0}, {call.socket.get(), 0, 0}}};
+      (void)Poll(fds, kNoDeadline);
+      return fds[0].revents == 0;
+    };
+    const Result<> result =
+        machine_.Capture(call.request.capture(), call.fds, call.reply, layers, hold);
+    if (!answered) call.Answer(result, layers.fds());
   }
 
   Machine& machine_;

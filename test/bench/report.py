@@ -90,6 +90,15 @@ def targets(samples):
         "≤",
         1,
     )
+    yield "Second checkpoint after 16 MiB of writes, MiB", lambda: p50("branch.second_mib"), "≤", 32
+    yield "Start from a loaded Branch ÷ fork", ratio("branch.start_ms", "branch.fork_ms"), "≤", 1.25
+    for what, figure, bound in [
+        ("time", "ms", 1.25),
+        ("node memory", "node_mib", 1.05),
+        ("disk", "disk_mib", 1.05),
+    ]:
+        first, last = f"rollback_1.{figure}", f"rollback_200.{figure}"
+        yield f"Rollbacks, the last ten ÷ the first: {what}", ratio(last, first), "≤", bound
 
 
 def render(samples):

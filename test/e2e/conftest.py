@@ -23,7 +23,7 @@ def pytest_runtest_makereport(item, call):
     if report.failed and layout.KUBECONFIG.exists():
         kubectl = [layout.TOOLS / "kubectl", f"--kubeconfig={layout.KUBECONFIG}"]
         for title, argv in [
-            ("sandboxes", [*kubectl, "get", "sandboxes", "-A", "-o", "wide"]),
+            ("sandboxes", [*kubectl, "get", "ramet", "-A", "-o", "wide"]),
             ("logs", [lab.HACK_LAB, "logs", "--tail=25", "operator", "node-1", "husk"]),
         ]:
             result = lab.run(*argv, check=False)

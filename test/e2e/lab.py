@@ -89,7 +89,9 @@ def operator_is_running():
 
 
 def metrics():
-    return net("busybox", "wget", "-qO-", "-Yoff", f"http://{layout.NODES[0].address}:9464/metrics")
+    return net(
+        "busybox", "wget", "-qO-", "-Yoff", f"http://{layout.ALL_NODES[0].address}:9464/metrics"
+    )
 
 
 def metric(name, **labels):

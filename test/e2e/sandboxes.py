@@ -1,10 +1,11 @@
 """Sandboxes, driven through kubectl as a user drives them."""
 
 import base64
+import contextlib
 import json
 import secrets
 import subprocess
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,6 +61,17 @@ class Namespace:
         """Each new image, `resources` or `volumes` costs the boot of a template."""
         return self.sandbox(self.new_name("sandbox", "source"), source={"image": image}, **spec)
 
+    def branch(self, wait=True, labels=None, **spec):
+        name = self.new_name("branch", "branch")
+        body = manifest(name, spec) | {"kind": "Branch"}
+        body["metadata"]["labels"] = labels or {}
+        self.apply(body)
+        branch = Branch(self, name)
+        return branch.wait_ready() if wait else branch
+
+    def cli(self, *args, **options):
+        return lab.run("kubectl", "ramet", "-n", self.name, *args, **options)
+
     def start_interpreter(self, **spec):
         """Starts a sandbox whose command is a Python interpreter, for Sandbox.evaluate."""
         command = ["python3", "-c", (GUEST_PROGRAMS / "interpreter.py").read_text()]
@@ -89,16 +101,18 @@ def _condition(sandbox, kind):
     return next((condition for condition in conditions if condition["type"] == kind), {})
 
 
-class Sandbox:
+class Object:
+    KIND = READY = None
+
     def __init__(self, namespace, name):
         self.namespace = namespace
         self.name = name
 
     def __repr__(self):
-        return f"sandbox/{self.name}"
+        return f"{self.KIND}/{self.name}"
 
     def get(self):
-        return self.namespace.get("sandbox", self.name)
+        return self.namespace.get(self.KIND, self.name)
 
     def status(self):
         return self.get()["status"]
@@ -115,25 +129,70 @@ class Sandbox:
         selector = f"--field-selector=involvedObject.name={self.name}"
         return self.namespace.get("events", selector)["items"]
 
+    @contextlib.contextmanager
+    def versions(self, timeout):
+        """The object as it is, and then after each change until the timeout."""
+        argv = ["kubectl", "get", "-n", self.namespace.name, repr(self), "--watch"]
+        with subprocess.Popen([*argv, '-ojsonpath={@}{"\\n"}'], stdout=subprocess.PIPE) as watch:
+            timer = threading.Timer(timeout, watch.kill)
+            timer.start()
+            try:
+                yield map(json.loads, watch.stdout)
+            finally:
+                timer.cancel()
+                watch.kill()
+
     def wait_ready(self):
-        self.wait_reason("Running")
+        self.wait_reason(self.READY)
         return self
 
-    def wait_reason(self, reason, timeout=READY_TIMEOUT):
-        """Returns the Ready condition once it has that reason. Fails at once if it never will."""
-        deadline = time.monotonic() + timeout
-        while True:
-            sandbox = self.get()
-            status, ready = sandbox["status"], _condition(sandbox, "Ready")
-            if status["observedGeneration"] == sandbox["metadata"]["generation"]:
+    def wait_reason(self, reason, timeout=READY_TIMEOUT, past=()):
+        """Returns the Ready condition once it has that reason.
+
+        Fails at once if it is stalled for another reason, unless that is in `past`.
+        """
+        status = None
+        with self.versions(timeout) as versions:
+            for version in versions:
+                status, ready = version["status"], _condition(version, "Ready")
+                if status["observedGeneration"] != version["metadata"]["generation"]:
+                    continue
                 if ready.get("reason") == reason:
                     return ready
-                stalled = _condition(sandbox, "Stalled").get("status") == "True"
-                assert not stalled and status["phase"] not in ("Failed", "Terminated"), (
+                stalled = _condition(version, "Stalled") and ready["reason"] not in past
+                assert not stalled and status.get("phase") != "Terminated", (
                     f"{self} will never be {reason}: {json.dumps(status, indent=2)}"
                 )
-            assert time.monotonic() < deadline, f"{self} is not {reason} in {timeout} s: {status}"
-            time.sleep(0.3)
+        raise AssertionError(f"{self} is not {reason} in {timeout} s: {status}")
+
+    def patch(self, **spec):
+        self.namespace.kubectl(
+            "patch", repr(self), "--type=merge", "-p", json.dumps({"spec": spec})
+        )
+
+    def delete(self, wait=True):
+        self.namespace.kubectl("delete", repr(self), f"--wait={wait}", "--timeout=120s")
+
+
+class Branch(Object):
+    KIND, READY = "branch", "Saved"
+
+    def start(self, wait=True, **spec):
+        name = self.namespace.new_name("sandbox", "copy")
+        return self.namespace.sandbox(
+            name, wait, source={"fromBranch": {"name": self.name}}, **spec
+        )
+
+    def folder(self):
+        """Where its node keeps it."""
+        return f"/data/state/saved/{self.namespace.name}/{self.get()['metadata']['uid']}"
+
+
+class Sandbox(Object):
+    KIND, READY = "sandbox", "Running"
+
+    def branch(self, **spec):
+        return self.namespace.branch(source={"fromSandbox": {"name": self.name}}, **spec)
 
     def fork(self, wait=True, **spec):
         """With `replicas`, the result is a group; see `children`."""
@@ -150,14 +209,6 @@ class Sandbox:
 
     def scale(self, replicas):
         self.namespace.kubectl("scale", repr(self), f"--replicas={replicas}")
-
-    def patch(self, **spec):
-        self.namespace.kubectl(
-            "patch", repr(self), "--type=merge", "-p", json.dumps({"spec": spec})
-        )
-
-    def delete(self, wait=True):
-        self.namespace.kubectl("delete", repr(self), f"--wait={wait}", "--timeout=120s")
 
     def _exec_argv(self, argv, flags):
         return [

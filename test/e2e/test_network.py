@@ -19,7 +19,7 @@ from servers import OTHER_PORT, PORT
 
 LISTED, NAMED, UNLISTED = "198.51.100.11", "198.51.100.12", "198.51.100.13"
 IN_CLUSTER, BLOCKED = "10.78.0.11", "203.0.113.11"
-NODE, NODE_PORT = layout.NODES[0].address, 9464
+NODE, NODE_PORT = layout.ALL_NODES[0].address, 9464
 NAMES = {
     "api.test": NAMED,
     "a.wild.test": NAMED,

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "shim/vmm/kvm/ioctl.h"
+
 namespace ramet::vmm {
 namespace {
 
@@ -21,6 +23,12 @@ constexpr uint32_t kParavirtual = Bit(KVM_FEATURE_NOP_IO_DELAY) | Bit(KVM_FEATUR
                                   Bit(KVM_FEATURE_PV_SEND_IPI);
 
 }  // namespace
+
+Result<Cpuid> SupportedCpuid(const Fd& kvm) {
+  Cpuid cpuid(kMaxCpuidEntries);
+  TRY(ListIoctl(kvm, KVM(GET_SUPPORTED_CPUID), cpuid));
+  return cpuid;
+}
 
 Cpuid MakeCpuid(const Cpuid& supported, uint32_t index, uint32_t count) {
   const uint32_t core_bits = std::bit_width(count - 1);

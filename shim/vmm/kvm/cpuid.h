@@ -4,11 +4,17 @@
 #include <cstdint>
 #include <vector>
 
+#include "lib/base/fd.h"
 #include "shim/vmm/kvm/abi.h"
 
 namespace ramet::vmm {
 
 using Cpuid = std::vector<kvm_cpuid_entry2>;
+
+inline constexpr size_t kMaxCpuidEntries = 256;
+
+// `kvm` is /dev/kvm.
+Result<Cpuid> SupportedCpuid(const Fd& kvm);
 
 // What KVM supports, as core `index` of one package of `count`, less the features whose state a
 // snapshot doesn't carry.

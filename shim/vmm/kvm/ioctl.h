@@ -13,26 +13,26 @@
 
 namespace ramet::vmm {
 
-struct Request {
+struct IoctlRequest {
   unsigned long number;
   const char* name;
 };
-#define KVM(name) (::ramet::vmm::Request{KVM_##name, "KVM_" #name})
+#define KVM(name) (::ramet::vmm::IoctlRequest{KVM_##name, "KVM_" #name})
 
 template <typename Argument = unsigned long>
-Result<int> Ioctl(const Fd& fd, Request request, Argument argument = 0) {
+Result<int> Ioctl(const Fd& fd, IoctlRequest request, Argument argument = 0) {
   const int result = TEMP_FAILURE_RETRY(ioctl(fd.get(), request.number, argument));
   if (result < 0) return Errno(request.name);
   return result;
 }
 
-inline Result<std::string> GetBytes(const Fd& fd, Request request, size_t size = 0) {
+inline Result<std::string> GetBytes(const Fd& fd, IoctlRequest request, size_t size = 0) {
   std::string bytes(std::max<size_t>(size, _IOC_SIZE(request.number)), '\0');
   TRY(Ioctl(fd, request, bytes.data()));
   return bytes;
 }
 
-inline Result<> SetBytes(const Fd& fd, Request request, const std::string& bytes) {
+inline Result<> SetBytes(const Fd& fd, IoctlRequest request, const std::string& bytes) {
   if (bytes.size() < _IOC_SIZE(request.number)) return Fail(request.name, ": state is too short");
   TRY(Ioctl(fd, request, bytes.data()));
   return {};
@@ -52,7 +52,7 @@ std::vector<Entry> UnpackEntries(std::string_view bytes) {
 
 // For a request whose structure is a count, padded to its alignment, and then that many entries.
 template <typename Entry>
-Result<int> ListIoctl(const Fd& fd, Request request, std::vector<Entry>& entries) {
+Result<int> ListIoctl(const Fd& fd, IoctlRequest request, std::vector<Entry>& entries) {
   const size_t header = _IOC_SIZE(request.number);
   std::string buffer = std::string(header, '\0') + PackEntries(entries);
   auto count = static_cast<uint32_t>(entries.size());

@@ -32,10 +32,10 @@ Result<> Processors::Grow(uint32_t count) {
   return Pause(After(std::chrono::seconds(30)));
 }
 
-Result<> Processors::Boot(uint32_t count, uint64_t entry) {
+Result<> Processors::Boot(uint32_t count, uint32_t baseline, uint64_t entry) {
   TRY(Grow(count));
   for (Processor& processor : processors_) {
-    TRY(processor.vcpu.Configure(vm_, count));
+    TRY(processor.vcpu.Configure(vm_, count, baseline));
     TRY(processor.vcpu.SetTscOffset(TRY(processors_.front().vcpu.TscOffset())));
   }
   return processors_.front().vcpu.EnterAt(entry);

@@ -28,7 +28,7 @@ class Processors {
 
   // Adds vCPUs until there are `count`.
   Result<> Grow(uint32_t count);
-  Result<> Boot(uint32_t count, uint64_t entry);
+  Result<> Boot(uint32_t count, uint32_t baseline, uint64_t entry);
   Result<> Restore(const snapshot::Machine& state);
   Result<> Save(snapshot::Machine& state) const;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "shim/vmm/kvm/cpu_features.h"
 #include "shim/vmm/kvm/ioctl.h"
 
 namespace ramet::vmm {
@@ -49,10 +50,9 @@ Result<Vcpu> Vcpu::Create(const Vm& vm, uint32_t index) {
   return vcpu;
 }
 
-Result<> Vcpu::Configure(const Vm& vm, uint32_t count) {
-  Cpuid cpuid(256);
-  TRY(ListIoctl(vm.system(), KVM(GET_SUPPORTED_CPUID), cpuid));
-  cpuid = MakeCpuid(cpuid, index_, count);
+Result<> Vcpu::Configure(const Vm& vm, uint32_t count, uint32_t baseline) {
+  Cpuid cpuid = MakeCpuid(TRY(SupportedCpuid(vm.system())), index_, count);
+  LimitFeatures(cpuid, baseline);
   cpuid_ = PackEntries(cpuid);
   TRY(ListIoctl(fd_, KVM(SET_CPUID2), cpuid));
 
@@ -124,9 +124,14 @@ Result<> Vcpu::Restore(const snapshot::Vcpu& state) {
   TRY(SetBytes(fd_, KVM(SET_XCRS), state.xcrs()));
   TRY(SetBytes(fd_, KVM(SET_DEBUGREGS), state.debugregs()));
   TRY(SetBytes(fd_, KVM(SET_LAPIC), state.lapic_state()));
-  const auto msrs = UnpackEntries<kvm_msr_entry>(state.msr_entries());
-  for (const kvm_msr_entry& msr : msrs) msrs_.push_back(msr.index);
-  TRY(WriteMsrs(msrs));
+  for (auto msrs = UnpackEntries<kvm_msr_entry>(state.msr_entries()); !msrs.empty();) {
+    const size_t done = TRY(ListIoctl(fd_, KVM(SET_MSRS), msrs));
+    for (const kvm_msr_entry& msr : std::span(msrs).first(done)) msrs_.push_back(msr.index);
+    if (done == msrs.size()) break;
+    // One that only the saving node has does no harm, if the guest never set it.
+    if (msrs[done].data != 0) return Fail("KVM can't write MSR ", msrs[done].index);
+    msrs.erase(msrs.begin(), msrs.begin() + static_cast<ptrdiff_t>(done) + 1);
+  }
   return SetBytes(fd_, KVM(SET_VCPU_EVENTS), state.vcpu_events());
 }
 

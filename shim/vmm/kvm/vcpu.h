@@ -15,7 +15,7 @@ class Vcpu {
   const Fd& fd() const { return fd_; }
 
   // For a first boot, as one of `count`.
-  Result<> Configure(const Vm& vm, uint32_t count);
+  Result<> Configure(const Vm& vm, uint32_t count, uint32_t baseline);
   // Starts at a PVH entry point, in flat 32-bit protected mode.
   Result<> EnterAt(uint64_t entry) const;
 

@@ -1,6 +1,8 @@
 #include "test/bench/node/host.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -28,6 +30,12 @@ Result<double> UsedBytes() {
   // Free pages on the processors' own lists are not in MemAvailable, and can be many.
   return 1024 * (Sum("/proc/meminfo", "MemTotal:") - Sum("/proc/meminfo", "MemAvailable:")) -
          4096 * Sum("/proc/zoneinfo", "count:");
+}
+
+Result<double> UsedDiskBytes(const std::string& path) {
+  if (syncfs(TRY(Open(path, O_RDONLY)).get()) < 0) return Errno("sync ", path);
+  const std::filesystem::space_info space = std::filesystem::space(path);
+  return static_cast<double>(space.capacity - space.free);
 }
 
 Result<double> TimeCopy(int mebibytes) {

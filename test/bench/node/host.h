@@ -15,4 +15,7 @@ Result<double> TimeCopy(int mebibytes);
 Result<double> KvmStatistic(const husk::Options& options, const std::string& vmm,
                             const std::string& name);
 
+// Of the file system that holds `path`, once it has synced.
+Result<double> UsedDiskBytes(const std::string& path);
+
 }  // namespace ramet::bench

@@ -50,6 +50,7 @@ Result<> Measure(const std::vector<std::string>& arguments) {
       {"memory", MeasureMemory},
       {"depth", MeasureDepth},
       {"repeats", MeasureRepeats},
+      {"branches", MeasureBranches},
       {"qemu", peer("qemu", StartQemu, "qemu-system-x86_64")},
       {"firecracker", peer("firecracker", StartFirecracker, work + "/firecracker")}};
   for (const std::string& name : std::span(arguments).subspan(kFixedArguments)) {

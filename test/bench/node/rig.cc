@@ -20,11 +20,14 @@ Rig::Rig(const husk::Options& options, const store::Image& image,
       image_(image),
       networks_(std::move(networks)),
       journal_(options.run_directory + "/vms"),
-      pool_(options, *networks_) {}
+      pool_(options, *networks_),
+      shelf_(options),
+      branches_(commons()) {}
 
 Result<Rig*> Rig::Create(const husk::Options& options, const store::Image& image) {
   Rig* rig = new Rig(options, image, TRY(husk::Networks::Create(options.network)));
   TRY(rig->journal_.ReadAll());
+  TRY(rig->shelf_.Recover());
   return rig;
 }
 
@@ -59,9 +62,9 @@ Result<std::vector<Vm>> Rig::Start(const husk::SnapshotRef& snapshot, size_t cou
     husk::VmRecord record;
     agent::Setup setup;
     setup.set_name(Cat("vm-", started_++));
+    record.mutable_vm()->mutable_ref()->set_ns("bench");
     record.mutable_vm()->mutable_ref()->set_id(setup.name());
-    const Vm& vm = vms.emplace_back(std::make_shared<husk::Guest>(
-        husk::Commons{options_, pool_, feed_, metrics_}, journal_, record));
+    const Vm& vm = vms.emplace_back(std::make_shared<husk::Guest>(commons(), journal_, record));
     starting[setup.name()] = vm.dial();
     vm->Start([snapshot]() -> Result<husk::Origin> { return husk::Origin{snapshot}; }, setup);
   }

@@ -1,7 +1,7 @@
 // The husk's own code for starting and forking guests, with no gRPC and no registry before it.
 #pragma once
 
-#include "shim/husk/guest.h"
+#include "shim/husk/branches.h"
 #include "test/bench/node/workload.h"
 
 namespace ramet::bench {
@@ -19,6 +19,7 @@ class Vm {
     if (guest_) guest_->Delete();
   }
 
+  husk::Guest* get() const { return guest_.get(); }
   husk::Guest* operator->() const { return guest_.get(); }
   Dial dial() const {
     return [guest = guest_] { return guest->ConnectToAgent(); };
@@ -41,6 +42,7 @@ class Rig {
   static Result<Rig*> Create(const husk::Options& options, const store::Image& image);
 
   const husk::Options& options() const { return options_; }
+  husk::Branches& branches() { return branches_; }
   // Booted on first use.
   Result<husk::SnapshotRef> Template(int mebibytes);
   // Makes this many dormant VMMs. No more are made while they are being used.
@@ -56,6 +58,8 @@ class Rig {
   Rig(const husk::Options& options, const store::Image& image,
       std::unique_ptr<husk::Networks> networks);
 
+  husk::Commons commons() { return {options_, pool_, feed_, metrics_, shelf_}; }
+
   const husk::Options& options_;
   const store::Image& image_;
   const std::unique_ptr<husk::Networks> networks_;
@@ -63,6 +67,8 @@ class Rig {
   husk::Feed feed_;
   husk::Metrics metrics_;
   husk::DormantPool pool_;
+  husk::Shelf shelf_;
+  husk::Branches branches_;
   std::map<int, husk::SnapshotRef> templates_;
   int started_ = 0;
 };

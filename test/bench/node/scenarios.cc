@@ -4,6 +4,7 @@
 
 #include <future>
 
+#include "lib/base/file.h"
 #include "test/bench/node/host.h"
 #include "test/bench/node/samples.h"
 
@@ -191,6 +192,63 @@ Result<> MeasureRepeats(Rig& rig, int /*rounds*/) {
     }
   }
   return {};
+}
+
+namespace {
+
+Result<husk::FindOrigin> SampleCheckpoint(Rig& rig, const Vm& source, const std::string& name) {
+  husk::MakeBranchRequest request;
+  *request.mutable_ref() = husk::Beside(source->record().vm().ref(), name);
+  request.mutable_capture();
+  const double before = TRY(UsedDiskBytes(rig.options().state_directory + "/saved"));
+  const auto start = Clock::now();
+  TRY(rig.branches().Make(request, source.get()));
+  Sample(Cat("branch.", name, "_ms"), MillisSince(start));
+  Sample(Cat("branch.", name, "_mib"),
+         Mebibytes(TRY(UsedDiskBytes(rig.options().state_directory + "/saved")) - before));
+  husk::BranchSource branch;
+  branch.set_id(name);
+  branch.set_name(name);
+  return rig.branches().Find(request.ref(), branch);
+}
+
+Result<> SampleRollbacks(Rig& rig, const Vm& source, const husk::FindOrigin& branch) {
+  constexpr int kRollbacks = 200, kWindow = 10;
+  husk::RollbackRequest request;
+  request.mutable_start()->mutable_setup()->set_name("again");
+  for (int count = 1; count <= kRollbacks; ++count) {
+    const bool sampled = count <= kWindow || count > kRollbacks - kWindow;
+    const std::string name = count <= kWindow ? "rollback_1" : "rollback_200";
+    if (sampled) TRY(rig.MakeDormant(1));
+    request.set_token(Cat(count));
+    const auto start = Clock::now();
+    TRY(source->Rollback(branch, request));
+    if (!sampled) continue;
+    TRY(CheckMark(source.dial()));
+    Sample(name + ".ms", MillisSince(start));
+    if (count % kWindow != 0) continue;
+    Sample(name + ".node_mib", Mebibytes(TRY(SettledUse())));
+    Sample(name + ".disk_mib", Mebibytes(TRY(UsedDiskBytes(rig.options().state_directory))));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> MeasureBranches(Rig& rig, int rounds) {
+  const Vm source = TRY(rig.StartSource(kGuestMebibytes));
+  TRY(MakeDirectories(rig.options().state_directory + "/saved"));
+  TRY(SampleCheckpoint(rig, source, "first"));
+  TRY(Run(source.dial(), {"sh", "-c", "head -c 16M /dev/urandom >/run/noise"}));
+  const husk::FindOrigin branch = TRY(SampleCheckpoint(rig, source, "second"));
+  for (int round = 0; round < 2 * rounds; ++round) {
+    TRY(rig.MakeDormant(2));
+    Sample("branch.fork_ms", TRY(rig.Fork(source, 1)).millis);
+    const auto start = Clock::now();
+    const std::vector<Vm> copy = TRY(rig.Start(TRY(branch()).snapshot, 1, CheckMark));
+    Sample("branch.start_ms", MillisSince(start));
+  }
+  return SampleRollbacks(rig, source, branch);
 }
 
 }  // namespace ramet::bench

@@ -16,5 +16,6 @@ Result<> MeasureWidth(Rig& rig, int rounds);
 Result<> MeasureMemory(Rig& rig, int rounds);
 Result<> MeasureDepth(Rig& rig, int rounds);
 Result<> MeasureRepeats(Rig& rig, int rounds);
+Result<> MeasureBranches(Rig& rig, int rounds);
 
 }  // namespace ramet::bench

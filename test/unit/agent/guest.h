@@ -33,6 +33,7 @@ struct FakeMachine : Machine {
             {"hostname", false, [this] { return Do("hostname"); }},
             {"address", true, [this] { return Do("address"); }}};
   }
+  Result<bool> HasConnections() const override { return false; }
   bool HasFreshVolumes() const override { return fresh_volumes; }
   Result<> ReplaceFreshVolumes() override { return Do("volumes"); }
   Result<> SignalFork() override { return Do("signal"); }

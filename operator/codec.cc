@@ -1,17 +1,19 @@
-#include "operator/sandbox.h"
+// The kinds to and from JSON.
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "operator/branch.h"
+
 namespace ramet::op {
 namespace {
 
 using kube::Json;
 
-constexpr std::array<std::string_view, 5> kPhases{"Pending", "Starting", "Running", "Terminated",
-                                                  "Failed"};
+constexpr std::array<std::string_view, 6> kPhases{"Pending",   "Starting",   "Running",
+                                                  "Suspended", "Terminated", "Failed"};
 
 // Each Fields names a struct's members once, for both reading and writing.
 template <typename T, typename Struct>
@@ -30,6 +32,7 @@ void Fields(Is<SecretKey> auto& v, auto field) {
 void Fields(Is<Source> auto& v, auto field) {
   field("image", v.image);
   field("fromSandbox", v.from_sandbox);
+  field("fromBranch", v.from_branch);
 }
 
 void Fields(Is<Resources> auto& v, auto field) {
@@ -84,6 +87,8 @@ void Fields(Is<Spec> auto& v, auto field) {
   field("volumes", v.volumes);
   field("network", v.network);
   field("readiness", v.readiness);
+  field("suspend", v.suspend);
+  field("idleTimeout", v.idle_timeout);
   field("ttl", v.ttl);
   field("replicas", v.replicas);
   field("forkPointRetention", v.fork_point_retention);
@@ -109,6 +114,7 @@ void Fields(Is<Waiting> auto& v, auto field) {
 
 void Fields(Is<ForkPoint> auto& v, auto field) {
   field("id", v.id);
+  field("branchUID", v.branch_uid);
   field("time", v.time);
   field("pause", v.pause);
   field("copiedInPause", v.copied_in_pause);
@@ -136,7 +142,7 @@ void Fields(Is<Timings> auto& v, auto field) {
   field("total", v.total);
 }
 
-void Fields(Is<ScaleUp::Failure> auto& v, auto field) {
+void Fields(Is<Cause> auto& v, auto field) {
   field("reason", v.reason);
   field("message", v.message);
 }
@@ -148,11 +154,22 @@ void Fields(Is<ScaleUp> auto& v, auto field) {
   field("failure", v.failure);
 }
 
-void Fields(Is<Status> auto& v, auto field) {
+void Fields(Is<Rollback> auto& v, auto field) {
+  field("request", v.request);
+  field("time", v.time);
+  field("failure", v.failure);
+}
+
+void StandingFields(auto& v, auto field) {
   field("observedGeneration", v.observed_generation);
-  field("phase", v.phase);
   field("conditions", v.conditions);
   field("waiting", v.waiting);
+}
+
+void Fields(Is<Status> auto& v, auto field) {
+  StandingFields(v, field);
+  field("phase", v.phase);
+  field("branch", v.branch);
   field("nodeName", v.node_name);
   field("address", v.address);
   field("imageDigest", v.image_digest);
@@ -170,6 +187,44 @@ void Fields(Is<Status> auto& v, auto field) {
   field("observedReplicas", v.observed_replicas);
   field("nextIndex", v.next_index);
   field("scaleUp", v.scale_up);
+  field("rollback", v.rollback);
+}
+
+void Fields(Is<Upload> auto& v, auto field) {
+  field("digest", v.digest);
+  field("size", v.size);
+}
+
+void Fields(Is<BranchSpec::Source> auto& v, auto field) {
+  field("fromSandbox", v.from_sandbox);
+  field("artifact", v.artifact);
+  field("upload", v.upload);
+}
+
+void Fields(Is<BranchSpec> auto& v, auto field) {
+  field("source", v.source);
+  field("secretInheritance", v.secret_inheritance);
+  field("publish", v.publish);
+  field("registrySecrets", v.registry_secrets);
+}
+
+void Fields(Is<BranchStatus> auto& v, auto field) {
+  StandingFields(v, field);
+  field("failed", v.failed);
+  field("digest", v.digest);
+  field("nodes", v.nodes);
+  field("parentBranch", v.parent_branch);
+  field("sourceUID", v.source_uid);
+  field("time", v.time);
+  field("pause", v.pause);
+  field("resources", v.resources);
+  field("sizeBytes", v.size_bytes);
+  field("addedBytes", v.added_bytes);
+  field("holdsSecrets", v.holds_secrets);
+  field("imageDigest", v.image_digest);
+  field("guestKernel", v.guest_kernel);
+  field("published", v.published);
+  field("tokenSecretName", v.token_secret_name);
 }
 
 // What is absent keeps its default.
@@ -226,20 +281,27 @@ Sandbox::Sandbox(const Json& json) : Object(json) {
   if (const std::string_view label = Label(kIndexLabel); !label.empty()) {
     std::from_chars(label.begin(), label.end(), index.emplace(-1));
   }
+  rollback = kube::StringAt(json, {"metadata", "annotations", kRollbackAnnotation});
   const std::string network =
       kube::StringAt(json, {"metadata", "annotations", kGroupNetworkAnnotation});
   if (network.empty()) return;
   if (const auto parsed = kube::ParseJson(network)) Read(*parsed, group_network);
 }
 
+Branch::Branch(const Json& json) : Object(json) {
+  Read(kube::At(json, {"spec"}), spec);
+  Read(kube::At(json, {"status"}), status);
+}
+
+Json Encode(const BranchStatus& status) { return Write(status); }
 Json Encode(const Spec& spec) { return Write(spec); }
 Json Encode(const Status& status) { return Write(status); }
 // With `egress` even if it is empty, so that as a merge patch it replaces the old rules.
 Json Encode(const Network& network) { return {{"egress", Write(network.egress)}}; }
 
-Json OwnerReference(const Sandbox& owner) {
+Json OwnerReference(const kube::Object& owner, const char* kind) {
   return {{"apiVersion", kSandboxes.api_version},
-          {"kind", "Sandbox"},
+          {"kind", kind},
           {"name", owner.name},
           {"uid", owner.uid},
           {"controller", true},

@@ -1,0 +1,28 @@
+// Which Branches `branch prune` deletes.
+#pragma once
+
+#include "cli/branch/branch.h"
+
+namespace ramet::cli {
+
+struct PruneFlags {
+  std::optional<std::string> keep_last;
+  std::optional<std::string> older_than;
+  std::optional<std::string> source;
+  std::optional<std::string> name_prefix;
+};
+
+struct Verdict {
+  const Branch* branch;
+  // Or else it meets every limit, but is protected.
+  bool doomed;
+  std::string reason;
+};
+
+// `branches` are newest first. --keep-last counts only those that --source and --name-prefix
+// select and that are whole, so that failed checkpoints never push out good ones. Those that are
+// still being made are left alone.
+Result<std::vector<Verdict>> ChoosePruned(const std::vector<Branch>& branches,
+                                          const PruneFlags& flags, kube::Time now);
+
+}  // namespace ramet::cli

@@ -1,0 +1,58 @@
+#include "operator/keys.h"
+
+#include <nlohmann/json.hpp>
+
+#include "lib/base/random.h"
+#include "lib/http/base64.h"
+#include "operator/log.h"
+#include "operator/sandbox.h"
+
+namespace ramet::op {
+namespace {
+
+constexpr const char* kOwnName = "ramet-snapshot-key";
+constexpr const char* kComponent = "snapshot-key";
+constexpr size_t kKeyBytes = 32;
+
+}  // namespace
+
+Keys::Secret::Secret(const kube::Json& json) : Object(json) {
+  if (auto data = http::DecodeBase64(kube::StringAt(json, {"data", "key"}))) bytes = *data;
+}
+
+Keys::Keys(const kube::Client& client)
+    : client_(client),
+      secrets_(client,
+               {.resource = kube::kSecrets, .labels = Cat(kComponentLabel, "=", kComponent)},
+               {.index = [](const Secret& secret) { return std::vector{secret.ns}; },
+                .on_error = [](const Error& error) { LogWarning(error.message); }}) {}
+
+Result<> Keys::Start(Deadline deadline) {
+  secrets_.Start();
+  return secrets_.WaitForSync(deadline);
+}
+
+husk::Keys Keys::Find(const std::string& ns) const {
+  husk::Keys found;
+  for (const auto& secret : secrets_.Find(ns)) {
+    if (secret->bytes.size() != kKeyBytes) continue;
+    found.add_keys(secret->bytes);
+    if (secret->name == kOwnName) found.mutable_keys()->SwapElements(0, found.keys_size() - 1);
+  }
+  return found;
+}
+
+Result<husk::Keys> Keys::Ensure(const std::string& ns) {
+  if (!secrets_.Get(kube::KeyOf(ns, kOwnName))) {
+    const kube::Json secret{
+        {"apiVersion", "v1"},
+        {"kind", "Secret"},
+        {"metadata", {{"name", kOwnName}, {"labels", {{kComponentLabel, kComponent}}}}},
+        {"immutable", true},
+        {"data", {{"key", http::EncodeBase64(TRY(RandomBytes(kKeyBytes)))}}}};
+    secrets_.Remember(TRY(client_.Create(kube::kSecrets, ns, secret).In("make a key")));
+  }
+  return Find(ns);
+}
+
+}  // namespace ramet::op

@@ -1,0 +1,113 @@
+// Branches on their way to and from registries and archives.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/husk/branches.h"
+#include "shim/husk/failure.h"
+#include "shim/store/saved/artifact.h"
+
+namespace ramet::husk {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{2} << 20;
+
+Result<store::Registry> OpenRegistry(const Options& options, const Artifact& artifact) {
+  return store::Registry::Open(options.images, artifact.reference(), artifact.registry_auth());
+}
+
+}  // namespace
+
+Result<> Branches::Publish(const PublishRequest& request) {
+  const EntryRef entry = TRY(Ready(request.ref()));
+  const auto push = [&]() -> Result<> {
+    return store::PushArtifact(TRY(OpenRegistry(commons_.options, request.artifact())),
+                               commons_.shelf.FolderOf(request.ref()));
+  };
+  TRY(Explained(push(), Failure::REGISTRY_FAILED));
+  const std::scoped_lock work(entry->work);
+  if (entry->removed) return {};
+  Update(*entry, [&](Branch& branch) { branch.set_published(request.artifact().reference()); });
+  return {};
+}
+
+Result<> Branches::Pull(Entry& entry, const Artifact& artifact) {
+  const store::Folder folder = commons_.shelf.FolderOf(Get(entry).ref());
+  const store::Registry registry = TRY(OpenRegistry(commons_.options, artifact));
+  const store::Contents contents = TRY(folder.Read(TRY(store::PullArtifact(registry, folder))));
+  TRY(folder.Finish(contents));
+  return Complete(entry, contents);
+}
+
+Result<Chunk> Branches::Read(const ReadBlobRequest& request) {
+  TRY(Ready(request.ref()));
+  if (!store::IsDigest(request.digest())) return Fail("the digest is malformed");
+  const std::string path = commons_.shelf.FolderOf(request.ref()).PathOf(request.digest());
+  const Result<Fd> file = Open(path, O_RDONLY);
+  if (!file) return Fail("it has no blob ", request.digest());
+  Chunk chunk;
+  std::string& data = *chunk.mutable_data();
+  data.resize(kChunkBytes);
+  const ssize_t count =
+      pread(file->get(), data.data(), data.size(), static_cast<off_t>(request.offset()));
+  if (count < 0) return Errno("read ", request.digest());
+  data.resize(count);
+  return chunk;
+}
+
+Result<Wanted> Branches::Write(const WriteBlobRequest& request) {
+  std::unique_lock lock(mutex_);
+  const auto it = entries_.find(KeyOf(request.ref()));
+  if (it == entries_.end()) return Fail("it is not on this node");
+  const EntryRef entry = it->second;
+  lock.unlock();
+
+  const std::scoped_lock work(entry->work);
+  if (entry->removed || Get(*entry).state() != Branch::RECEIVING) {
+    TRY(Ready(request.ref()));
+    return Wanted();
+  }
+  Result<Wanted> wanted = Explained(Receive(*entry, request), Failure::SAVE_FAILED);
+  if (!wanted) Spoil(*entry, wanted.error());
+  return wanted;
+}
+
+// The last of `wanted` is the blob in hand. At first that is the manifest, which names the rest.
+Result<Wanted> Branches::Receive(Entry& entry, const WriteBlobRequest& request) {
+  const Branch branch = Get(entry);
+  const store::Blob manifest = FromMessage(branch.manifest());
+  const store::Folder folder = commons_.shelf.FolderOf(branch.ref());
+  const std::string partial = folder.PathOf("partial");
+  const Fd file = TRY(Open(partial, O_WRONLY | O_CREAT | O_APPEND));
+  uint64_t offset = lseek(file.get(), 0, SEEK_END);
+
+  const store::Blob blob = entry.wanted.back();
+  if (request.digest() == blob.digest && request.offset() == offset) {
+    if (request.data().size() > blob.size - offset) {
+      return store::Corrupt(blob.digest, " has more than its ", blob.size, " bytes");
+    }
+    TRY(store::CheckRoom(file, request.data().size()));
+    TRY(WriteAll(file.get(), request.data()));
+    offset += request.data().size();
+  }
+  if (offset == blob.size) {
+    TRY(folder.Admit(partial, blob));
+    offset = 0;
+    entry.wanted.pop_back();
+    if (blob.digest == manifest.digest) entry.wanted = TRY(folder.ReadManifest(manifest)).Blobs();
+    std::erase_if(entry.wanted, [&](const store::Blob& each) { return folder.Share(each); });
+  }
+
+  Wanted wanted;
+  if (entry.wanted.empty()) {
+    const store::Contents contents = TRY(folder.Read(manifest));
+    TRY(folder.Finish(contents));
+    TRY(Complete(entry, contents));
+  } else {
+    *wanted.mutable_blob() = ToMessage(entry.wanted.back());
+    wanted.set_offset(offset);
+  }
+  return wanted;
+}
+
+}  // namespace ramet::husk

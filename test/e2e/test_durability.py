@@ -1,0 +1,130 @@
+"""Saved state through kills, power cuts, damage and the loss of its node."""
+
+import base64
+import json
+import subprocess
+
+import pytest
+
+import lab
+from ramet_lab import layout
+
+COUNTER = [
+    "sh",
+    "-c",
+    "n=0; while sleep 0.2; do echo $((n += 1)) >/run/n; mv /run/n /run/now; done",
+]
+KILL_IN_MID_WRITE = """
+echo watching
+until find /data/state/saved -name draft -size +64k 2>/dev/null | grep -q .; do :; done
+kill -KILL "$(cat /run/husk.pid)"
+"""
+# Of the password "open sesame".
+HTPASSWD = "ramet:$2b$04$7C8DfNFC03NbewNUz4XHx.JYmG8wOaJutbjA/mPINMU4HFAHYsiUe\n"
+
+
+def own_blob(branch):
+    """The largest that no other snapshot shares."""
+    found = lab.node("find", branch.folder(), "-links", "2", "-type", "f", "-printf", "%s %p\n")
+    return max((int(size), path) for size, path in map(str.split, found.splitlines()))[1]
+
+
+@pytest.mark.last
+def test_kills_power_cuts_and_damage(ramet):
+    source = ramet.start(lab.BUSYBOX)
+    source.sh("echo before >/file")
+    good = source.branch()
+    source.sh("echo after >/file; head -c 6m /dev/urandom >/run/noise")
+
+    argv = [lab.HACK_LAB, "node", "timeout", "120", "sh", "-c", KILL_IN_MID_WRITE]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as killer:
+        assert killer.stdout.readline() == "watching\n"
+        torn = source.branch(wait=False)
+    assert killer.returncode == 0
+    lab.restart("husk")
+    assert "stopped while it was written" in torn.wait_reason("SaveFailed")["message"]
+    assert lab.node("find", f"{torn.folder()}/blobs", "-type", "f") == ""
+    assert source.sh("cat /file; rm /run/noise") == "after"
+
+    flipped, sleeper, woken = source.branch(), source.fork(), source.fork()
+    source.sh("head -c 1m /dev/urandom >/run/noise")
+    cut = source.branch()
+    for sandbox in sleeper, woken:
+        sandbox.sh("echo asleep >/file")
+        ramet.cli("suspend", sandbox.name)
+    ramet.cli("resume", woken.name)
+    damage = (
+        'printf "\\377\\0" | dd of="$1" bs=1 seek=99 conv=notrunc; truncate -s -1 "$2"; sync "$@"'
+    )
+    lab.node("sh", "-ec", damage, "sh", own_blob(flipped), own_blob(cut))
+    source.delete()
+
+    lab.restart("nodes")
+    assert good.wait_reason("Saved", past=["BranchLost"])
+    assert good.start().sh("cat /file") == "before"
+    for branch, what in (flipped, "match its digest"), (cut, "bytes, not"):
+        assert what in branch.start(wait=False).wait_reason("SnapshotCorrupt")["message"]
+        branch.wait_reason("SnapshotCorrupt")
+    sleeper.wait_reason("Suspended", past=["NodeLost"])
+    ramet.cli("resume", sleeper.name)
+    assert sleeper.sh("cat /file") == "asleep"
+    # What it saved is older than what it has lost.
+    woken.wait_reason("VMLost", past=["NodeLost"])
+
+
+@pytest.fixture
+def private_registry(ramet, tmp_path):
+    """The list of registrySecrets that opens it, and its log of requests."""
+    (tmp_path / "htpasswd").write_text(HTPASSWD)
+    address = f"{layout.HOST_ADDRESS}:{layout.SPARE_REGISTRY.partition(':')[2]}"
+    settings = {
+        "version": "0.1",
+        "log": {"level": "error"},
+        "http": {"addr": address},
+        "auth": {"htpasswd": {"realm": "lab", "path": str(tmp_path / "htpasswd")}},
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "data")}},
+    }
+    (tmp_path / "config").write_text(json.dumps(settings))
+    auth = {layout.SPARE_REGISTRY: {"auth": base64.b64encode(b"ramet:open sesame").decode()}}
+    secret = ramet.secret(**{".dockerconfigjson": json.dumps({"auths": auth})})
+    program = layout.CACHE / "registry/usr/bin/docker-registry"
+    log = tmp_path / "log"
+    with log.open("w") as out, lab.server(program, "serve", tmp_path / "config", stdout=out):
+        yield [{"name": secret}], log
+
+
+@pytest.mark.last
+def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, private_registry):
+    secrets, log = private_registry
+    source = ramet.start(lab.BUSYBOX, command=COUNTER)
+    counted = int(lab.wait_for(lambda: source.sh("cat /run/now"), "the counter"))
+    reference = f"{layout.SPARE_REGISTRY}/team/counter"
+    published = source.branch(wait=False, publish=f"{reference}:v1")
+    published.wait_reason("RegistryFailed")
+    published.patch(registrySecrets=secrets)
+    published.wait_ready()
+
+    def layers_moved(method):
+        return sum(f'"{method} ' in line and "/blobs/" in line for line in log.open())
+
+    pushed = layers_moved("PUT")
+    source.branch(publish=f"{reference}:v2", registrySecrets=secrets)
+    layers = int(lab.node("sh", "-c", 'ls "$1"/blobs/sha256 | wc -l', "sh", published.folder()))
+    assert 0 < layers_moved("PUT") - pushed < pushed == layers - 1
+
+    try:
+        lab.run(lab.HACK_LAB, "up", "--nodes", "2", timeout=600)
+        pulled = ramet.branch(source={"artifact": f"{reference}:v1"}, registrySecrets=secrets)
+        assert pulled.status()["nodes"] == ["node-2"]
+        assert pulled.status()["digest"] == published.status()["digest"]
+        copy = pulled.start()
+        assert copy.status()["nodeName"] == "node-2"
+        now = int(copy.sh("cat /run/now"))
+        assert now >= counted
+        lab.wait_for(lambda: int(copy.sh("cat /run/now")) > now, "the counter to go on")
+        stranded = copy.branch()
+    finally:
+        lab.run(lab.HACK_LAB, "up", "--nodes", "1", timeout=600)
+    assert "node-2" in stranded.wait_reason("BranchLost")["message"]
+    lab.wait_for(lambda: pulled.status()["nodes"] == ["node-1"], "it to be pulled again")
+    assert int(pulled.start().sh("cat /run/now")) >= counted
