@@ -41,7 +41,7 @@ Result<std::vector<Branch>> ListBranches(const Cluster& cluster, const std::stri
 Result<kube::Json> BranchManifest(const std::string& name, const std::vector<std::string>& labels);
 Result<kube::Json> CreateBranch(const Cluster& cluster, const kube::Json& manifest);
 // Prints a new Branch that has settled, or fails with its reason.
-Result<> ReportBranch(const Globals& globals, const kube::Json& branch);
+Result<> ReportBranch(const Globals& globals, const kube::Json& json);
 
 // A request to the gateway about a Branch, with its token. `method` is Read, Write or Diff.
 Result<kube::Request> BranchRequest(const Cluster& cluster, const kube::Json& branch,

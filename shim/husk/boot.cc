@@ -21,6 +21,9 @@ constexpr std::string_view kKernelArgs =
     "pci=off initcall_blacklist=cmos_init swiotlb=noforce no_timer_check "
     // Work that would slow the boot, or dirty a child's pages.
     "cryptomgr.notests init_on_alloc=0 audit=0 transparent_hugepage=madvise "
+    "lsm=landlock,yama cgroup.memory=nokmem,nosocket psi=0 "
+    // Freed pages that wait on a processor's own list are never reported to the balloon.
+    "sysctl.vm.percpu_pagelist_high_fraction=1024 "
     // Timers that would wake an idle guest.
     "nowatchdog tsc=reliable cpuidle.off=1 sysctl.vm.stat_interval=120 "
     "sysctl.vm.compaction_proactiveness=0 sysctl.vm.dirty_writeback_centisecs=3000 ";

@@ -138,7 +138,12 @@ void VmmProcess::Stop() const {
 
 std::string VmmProcess::LastWords() const {
   const Result<std::string> log = ReadFile(directory_ + "/log");
-  const std::string words = log ? Printable(*log) : "";
+  std::string_view end = log ? std::string_view(*log) : "";
+  // A panic's cause is in its first line, and a long trace follows that.
+  if (const size_t panic = end.rfind("Kernel panic"); panic != std::string_view::npos) {
+    end = end.substr(panic, end.find('\n', panic) - panic);
+  }
+  const std::string words = Printable(end);
   return words.empty() ? "it left no message" : words;
 }
 

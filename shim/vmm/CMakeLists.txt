@@ -15,3 +15,14 @@ target_link_libraries(ramet-vmm PRIVATE vmm protobuf-lite)
 target_link_options(ramet-vmm PRIVATE -static)
 
 ramet_unit_test(vmm DEPS vmm protobuf-lite)
+
+# The model of forks again, under ThreadSanitizer, which needs addresses that aren't randomized.
+file(GLOB memory CONFIGURE_DEPENDS memory/*.cc)
+add_executable(fork_tsan_test ${memory} ${PROJECT_SOURCE_DIR}/test/unit/vmm/fork_model_test.cc
+               ../store/extent_map.cc)
+target_compile_options(fork_tsan_test PRIVATE -O1 -fsanitize=thread)
+target_link_options(fork_tsan_test PRIVATE -fsanitize=thread)
+target_link_libraries(fork_tsan_test PRIVATE store GTest::gmock_main)
+set_target_properties(fork_tsan_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+add_test(NAME fork_tsan COMMAND setarch -R $<TARGET_FILE:fork_tsan_test> --gtest_filter=*/0)
+set_tests_properties(fork_tsan PROPERTIES TIMEOUT 300)

@@ -85,23 +85,20 @@ def test_lineage_diff_and_deleting_a_parent(ramet, first):
     assert child.start().sh("md5sum /noise") == copy.sh("md5sum /noise")
 
 
-def test_prune_is_a_dry_run_until_yes(ramet, source, first):
-    old, kept, new = (source.branch(labels={"ramet.dev/keep": keep}) for keep in ("", "true", ""))
-    prefix = new.name[:-1]
-    prune = ["branch", "prune", "--source", source.name, "--name-prefix", prefix, "--keep-last=1"]
+def test_prune_is_a_dry_run_until_yes(ramet, first):
+    source = of(ramet, first).start()
+    old, kept, _ = (source.branch(labels={"ramet.dev/keep": keep}) for keep in ("", "true", ""))
+    prune = ["branch", "prune", "--source", source.name, "--keep-last=1"]
 
     def actions(*flags):
         report = json.loads(ramet.cli(*prune, "-o", "json", *flags).stdout)
         return {entry["name"]: entry["action"] for entry in report["branches"]}
 
-    try:
-        assert actions() == {old.name: "would delete", kept.name: "protected"}
-        assert actions("--older-than=1h", "--yes") == {}
-        assert actions("--yes") == {old.name: "deleted", kept.name: "protected"}
-        assert "Pruned" in [event["reason"] for event in old.events()]
-        ramet.kubectl("wait", "--for=delete", repr(old))
-    finally:
-        ramet.kubectl("delete", repr(kept), repr(new))
+    assert actions() == {old.name: "would delete", kept.name: "protected"}
+    assert actions("--older-than=1h", "--yes") == {}
+    assert actions("--yes") == {old.name: "deleted", kept.name: "protected"}
+    assert "Pruned" in [event["reason"] for event in old.events()]
+    ramet.kubectl("wait", "--for=delete", repr(old))
 
 
 def test_an_archive_carries_a_branch_to_another_namespace(ramet, source, first, exported):

@@ -138,8 +138,12 @@ void RunModel(uint64_t seed, bool background) {
   }
 }
 
-TEST(ForkModel, EveryMachineMatchesAPlainCopy) {
-  for (uint64_t seed = 1; seed <= 3; ++seed) RunModel(seed, /*background=*/true);
+using SeededForkModel = testing::TestWithParam<uint64_t>;
+INSTANTIATE_TEST_SUITE_P(Seeds, SeededForkModel, testing::Values(1, 2, 3));
+
+TEST_P(SeededForkModel, EveryMachineMatchesAPlainCopy) {
+  ModelVm::copied_later = 0;
+  RunModel(GetParam(), /*background=*/true);
   EXPECT_GT(ModelVm::copied_later, kSize);
 }
 
