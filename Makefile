@@ -7,7 +7,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo test test-unit test-e2e lint format bench setup clean
+.PHONY: build demo test test-unit test-e2e soak lint format bench setup clean
 .NOTPARALLEL:
 
 build: setup
@@ -27,7 +27,10 @@ test-unit: build
 
 # The tests start the lab, and stop it again unless it was already up.
 test-e2e: build
-	"$(RAMET_CACHE)/tools/bin/pytest" -v $(PYTEST_ARGS)
+	"$(RAMET_CACHE)/tools/bin/pytest" -v -m "not soak" $(PYTEST_ARGS)
+
+soak: build
+	"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak $(PYTEST_ARGS)
 
 lint: build
 	@hack/lint

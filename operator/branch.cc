@@ -55,6 +55,8 @@ Outcome Capture(BranchPass& pass, const std::string& name) {
   const Branch& branch = pass.branch;
   if (!pass.status.nodes.empty()) {
     const NodePtr node = TRY(Reach(pass, pass.status.nodes.front()));
+    // The node may have connected during this pass, and so has brought on another.
+    if (node->FindBranch(branch.uid)) return Outcome::kUnchanged;
     return {Outcome::kFailed, "SaveFailed",
             Cat("Node ", node->name(), " lost it while it was written. Make a new Branch.")};
   }

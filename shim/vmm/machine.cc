@@ -32,6 +32,14 @@ Result<std::vector<store::Top>> TakeTops(const google::protobuf::RepeatedPtrFiel
   return taken;
 }
 
+std::vector<Range> BusyRanges(const snapshot::Snapshot& snapshot) {
+  std::vector<Range> ranges;
+  for (int i = 0; i < std::min(snapshot.busy_starts_size(), snapshot.busy_lengths_size()); ++i) {
+    ranges.push_back({snapshot.busy_starts(i), snapshot.busy_starts(i) + snapshot.busy_lengths(i)});
+  }
+  return ranges;
+}
+
 Result<Mapping> MapWhole(const Fd& file) {
   return Mapping::OfFile(file.get(), lseek(file.get(), 0, SEEK_END), PROT_READ, MAP_PRIVATE);
 }
@@ -98,9 +106,11 @@ Result<int64_t> Machine::Restore(const vmm::Restore& request, std::vector<Fd>& f
   // Memory first, since KVM writes to it; devices last, or their interrupts would be overwritten.
   const snapshot::Machine& state = request.snapshot().machine();
   TRY(Assemble(request.snapshot(), TRY(TakeTops(request.tops(), fds)), fds));
+  const std::vector<Range> busy = memory_->Prefault(BusyRanges(request.snapshot()));
   TRY(processors_.Restore(state));
   TRY(vm_.Restore(state));
   const int64_t restored_at = UnixNanos();
+  processors_.Prefault(busy);
   TRY(board_->Restore(state));
   TRY(board_->NewGeneration());
   board_->ConnectToAgent(TRY(TakeFd(fds, request.connect().socket_fd())));
@@ -160,6 +170,10 @@ Result<> Machine::CaptureFrozen(GuestMemory::Supplies supplies, std::vector<stor
   captured.set_background_copy(memory_->copies_in_background());
   snapshot.set_memory_bytes(memory_->bytes().size());
   *snapshot.mutable_memory() = layers.Add(fork.map);
+  for (const Range& range : fork.busy) {
+    snapshot.add_busy_starts(range.start);
+    snapshot.add_busy_lengths(range.size());
+  }
 
   for (size_t i = 0; i < disks_.size(); ++i) {
     const store::DiskState state = disks_[i].Fork(std::move(tops[i]));

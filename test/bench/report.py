@@ -44,6 +44,13 @@ def targets(samples):
         yield f"Best peer's A ÷ fork, 256 MiB {state}", peer_over("a.fork_ms", fork), "≥", 20
         yield f"Best peer's B ÷ fork, 256 MiB {state}", peer_over("b.fork_ms", fork), "≥", 1
         yield f"Best peer's pause ÷ a client's, {state}", peer_over("a.pause_ms", pause), "≥", 50
+        frozen = f"small.{state}.pause_ms"
+        yield (
+            f"Best peer's pause ÷ freeze to thaw, {state}",
+            peer_over("a.pause_ms", frozen),
+            "≥",
+            50,
+        )
     yield "Fork, 1 GiB fresh ÷ clean", ratio("large.fresh.fork_ms", "large.clean.fork_ms"), "≤", 2
     yield (
         "Copy ÷ pause, 1 GiB fresh in small pages",

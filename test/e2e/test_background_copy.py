@@ -30,7 +30,7 @@ def rewrite(source=socket.gethostname()):
 def check():
     writer.join()
     expected = [sweep] * at + [sweep - 1] * (PAGES - at)
-    return [sweep, words[::512].tolist() == expected == words[511::512].tolist()]
+    return [sweep * PAGES + at, words[::512].tolist() == expected == words[511::512].tolist()]
 
 writer = threading.Thread(target=rewrite)
 writer.start()
@@ -49,19 +49,20 @@ def copied_later():
     return lab.metric("ramet_copied_bytes_total", when="later")
 
 
+@pytest.mark.soak
 def test_a_heap_that_is_rewritten_nonstop_is_consistent_in_50_children(ramet):
     source = ramet.start_interpreter()
     source.evaluate(REWRITER)
     before = copied_later()
-    sweeps = []
+    instants = []
     for _ in range(10):
         # Five at a time, so that their copies overlap.
         children = [source.fork(wait=False) for _ in range(5)]
         results = each(lambda child: child.wait_ready().evaluate("check()"), children)
         assert [consistent for _, consistent in results] == [True] * 5
-        sweeps += [sweep for sweep, _ in results]
+        instants += [instant for instant, _ in results]
         ramet.kubectl("delete", "--wait=false", *map(repr, children))
-    assert len(set(sweeps)) >= 10
+    assert len(set(instants)) >= 25
     assert copied_later() - before > 50 * MIB
 
 
@@ -112,12 +113,13 @@ def test_deleting_the_source_in_mid_copy_harms_no_child(held_copy):
 
 
 @pytest.mark.last
+@pytest.mark.soak
 def test_without_userfaultfd_it_copies_in_the_pause_and_says_so(ramet):
     lab.node("mv", "/dev/userfaultfd", "/dev/hidden")
     try:
         lab.restart("husk")
         source = ramet.start_interpreter()
-        source.evaluate(HEAP.replace("96", "16"))
+        source.evaluate(HEAP.replace("96 <<", "16 <<"))
         source.fork(replicas=0)
         source.evaluate("fill(2)")
         child = source.fork()

@@ -1,5 +1,6 @@
 """Branches on a node that stays up: starts, lineage, secrets, pruning and archives."""
 
+import contextlib
 import json
 import stat
 
@@ -85,20 +86,60 @@ def test_lineage_diff_and_deleting_a_parent(ramet, first):
     assert child.start().sh("md5sum /noise") == copy.sh("md5sum /noise")
 
 
-def test_prune_is_a_dry_run_until_yes(ramet, first):
+@contextlib.contextmanager
+def undeletable(branch):
+    rule = {"apiGroups": ["ramet.dev"], "apiVersions": ["*"], "resources": ["branches"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"operations": ["DELETE"]}]},
+        "validations": [{"expression": f"oldObject.metadata.name != '{branch.name}'"}],
+    }
+    binding = {"policyName": branch.name, "validationActions": ["Deny"]}
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": branch.name}}
+    items = [
+        common | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    ]
+    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+
+    def refused():
+        dry_run = branch.namespace.kubectl("delete", repr(branch), "--dry-run=server", check=False)
+        return dry_run.returncode != 0
+
+    lab.run("kubectl", "apply", "-f", "-", input=manifest)
+    try:
+        lab.wait_for(refused, "the policy to apply")
+        yield
+    finally:
+        lab.run("kubectl", "delete", "-f", "-", input=manifest)
+        lab.wait_for(lambda: not refused(), "the policy to end")
+
+
+def test_prune_is_a_dry_run_until_yes_and_goes_on_after_a_failure(ramet, first):
     source = of(ramet, first).start()
-    old, kept, _ = (source.branch(labels={"ramet.dev/keep": keep}) for keep in ("", "true", ""))
-    prune = ["branch", "prune", "--source", source.name, "--keep-last=1"]
+    labels = [{"ramet.dev/keep": keep} for keep in ("", "", "true", "")]
+    old, stuck, kept, _ = (source.branch(labels=given) for given in labels)
 
-    def actions(*flags):
-        report = json.loads(ramet.cli(*prune, "-o", "json", *flags).stdout)
-        return {entry["name"]: entry["action"] for entry in report["branches"]}
+    def prune(*flags):
+        limits = ["--source", source.name, "--keep-last=1", *flags]
+        result = ramet.cli("branch", "prune", *limits, "-o", "json", check=False)
+        entries = json.loads(result.stdout)["branches"]
+        assert [entry["name"] for entry in entries] in ([], [kept.name, stuck.name, old.name])
+        return result.returncode, [entry["action"] for entry in entries]
 
-    assert actions() == {old.name: "would delete", kept.name: "protected"}
-    assert actions("--older-than=1h", "--yes") == {}
-    assert actions("--yes") == {old.name: "deleted", kept.name: "protected"}
+    assert prune() == (0, ["protected", "would delete", "would delete"])
+    assert prune("--older-than=1h", "--yes") == (0, [])
+    with undeletable(stuck):
+        assert prune("--yes") == (1, ["protected", "failed", "deleted"])
     assert "Pruned" in [event["reason"] for event in old.events()]
     ramet.kubectl("wait", "--for=delete", repr(old))
+
+
+def test_a_branch_is_captured_once_though_the_operator_dies(ramet, source):
+    captures = lab.metric("ramet_captures_total")
+    branch = ramet.branch(wait=False, source={"fromSandbox": {"name": source.name}})
+    lab.restart("operator")
+    branch.wait_ready()
+    assert lab.metric("ramet_captures_total") == captures + 1
 
 
 def test_an_archive_carries_a_branch_to_another_namespace(ramet, source, first, exported):
@@ -156,6 +197,23 @@ def test_a_missing_cpu_feature_is_named(ramet, exported):
     assert result.returncode == 0, result.stderr
     message = branch.start(wait=False).wait_reason("SnapshotIncompatible")["message"]
     assert "lacks avx512pf" in message and "--cpu-baseline" in message
+
+
+@pytest.mark.soak
+@pytest.mark.last
+def test_the_flags_for_a_baseline_and_for_overriding_the_gate(ramet, tmp_path):
+    try:
+        lab.restart("husk", RAMET_HUSK_FLAGS="--cpu-baseline x86-64-v2 --unsafe-skip-load-gate")
+        source = ramet.start(lab.BUSYBOX)
+        ramet.cli("branch", "export", source.branch().name, tmp_path / "plain.tar")
+        branch, _ = import_changed(ramet, tmp_path / "plain.tar", Archive.ask_for_avx512pf)
+        copy = branch.start()
+        message = copy.condition()["message"]
+        assert "WARNING" in message and "avx512pf" in message
+        flags = copy.sh("grep -m1 ^flags /proc/cpuinfo").split()
+        assert "sse4_2" in flags and "avx" not in flags
+    finally:
+        lab.restart("husk")
 
 
 def test_a_full_disk_harms_neither_the_source_nor_a_branch(ramet, source, first):

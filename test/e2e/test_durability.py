@@ -94,6 +94,7 @@ def private_registry(ramet, tmp_path):
 
 
 @pytest.mark.last
+@pytest.mark.soak
 def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, private_registry):
     secrets, log = private_registry
     source = ramet.start(lab.BUSYBOX, command=COUNTER)
@@ -112,8 +113,13 @@ def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, privat
     layers = int(lab.node("sh", "-c", 'ls "$1"/blobs/sha256 | wc -l', "sh", published.folder()))
     assert 0 < layers_moved("PUT") - pushed < pushed == layers - 1
 
+    def connections():
+        return lab.logs("operator").count("node-2: connected")
+
+    before = connections()
     try:
         lab.run(lab.HACK_LAB, "up", "--nodes", "2", timeout=600)
+        lab.wait_for(lambda: connections() > before, "the operator to reach the second node")
         pulled = ramet.branch(source={"artifact": f"{reference}:v1"}, registrySecrets=secrets)
         assert pulled.status()["nodes"] == ["node-2"]
         assert pulled.status()["digest"] == published.status()["digest"]

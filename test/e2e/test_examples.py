@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 import yaml
 
 import lab
@@ -29,6 +30,7 @@ def sql(sandbox, *statements):
     return sandbox.exec("psql", "-XAtq", "-vON_ERROR_STOP=1", *arguments).stdout.split()
 
 
+@pytest.mark.soak
 def test_postgres_is_forked_under_load(ramet):
     source = start(ramet, "postgres/bank.yaml")
     source.sh("pgbench -n -c 2 -R 2 -T 900 -f /srv/transfer.sql >/tmp/load 2>&1 &")

@@ -1,5 +1,7 @@
 """A guest whose memory lies on both sides of the hole below 4 GiB."""
 
+import pytest
+
 from sandboxes import Branch
 
 # The kernel hands out the memory above the hole first, so it takes over 1 GiB to get some below.
@@ -43,6 +45,7 @@ stamp(pages, 1)
 """
 
 
+@pytest.mark.soak
 def test_scattered_changes_on_both_sides_of_the_hole_are_restored(ramet, tmp_path):
     source = ramet.start_interpreter(resources={"memory": "4Gi"})
     source.evaluate(PATTERNS)

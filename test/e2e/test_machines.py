@@ -1,5 +1,7 @@
 """The largest guests, and what guests cost the node."""
 
+import pytest
+
 import lab
 
 MIB = 1 << 20
@@ -10,6 +12,7 @@ def meminfo(text):
     return {name.rstrip(":"): int(kib) * 1024 for name, kib, *_ in fields}
 
 
+@pytest.mark.soak
 def test_eight_vcpus_and_memory_above_4gib_survive_a_fork(ramet):
     source = ramet.start(lab.BUSYBOX, resources={"cpu": 8, "memory": "4Gi"})
     assert meminfo(source.sh("cat /proc/meminfo"))["MemTotal"] > 3800 * MIB
@@ -24,6 +27,7 @@ def test_eight_vcpus_and_memory_above_4gib_survive_a_fork(ramet):
     assert child.sh(on_each).split() == [str(cpu) for cpu in range(8)]
 
 
+@pytest.mark.soak
 def test_a_guest_of_32gib_boots(ramet):
     sandbox = ramet.start(lab.BUSYBOX, resources={"memory": "32Gi"})
     assert meminfo(sandbox.sh("cat /proc/meminfo"))["MemTotal"] > 31 * 1024 * MIB

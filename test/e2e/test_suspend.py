@@ -73,6 +73,17 @@ def test_the_first_request_after_each_of_20_rollbacks_is_answered(ramet, counter
     assert counter.wait_ready().sh(ASK) == "3"
 
 
+def test_a_suspended_sandbox_can_be_branched_and_rolled_back(ramet, counter):
+    assert counter.sh(ASK) == "1"
+    early = counter.branch()
+    assert counter.sh(ASK) == "2"
+    ramet.cli("suspend", counter.name)
+    late = counter.branch()
+    ramet.cli("rollback", counter.name, early.name)
+    ramet.cli("resume", counter.name)
+    assert (counter.sh(ASK), late.start().sh(ASK)) == ("2", "3")
+
+
 def test_a_group_suspends_and_resumes_its_children(ramet, counter):
     group = counter.fork(replicas=2)
     ramet.cli("suspend", group.name)

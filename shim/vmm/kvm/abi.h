@@ -11,3 +11,14 @@
 #include <linux/kvm.h>
 
 static_assert(KVM_GET_SUPPORTED_CPUID == 0xc008ae05);
+
+// From Linux 6.11, which is newer than Debian 12's headers.
+#ifndef KVM_PRE_FAULT_MEMORY
+struct kvm_pre_fault_memory {
+  __u64 gpa;
+  __u64 size;
+  __u64 flags;
+  __u64 padding[5];
+};
+#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif

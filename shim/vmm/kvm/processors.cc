@@ -64,6 +64,14 @@ Result<> Processors::Restore(const snapshot::Machine& state) {
   return {};
 }
 
+void Processors::Prefault(const std::vector<Range>& ranges) const {
+  for (const Range& range : ranges) {
+    const uint64_t hole = range.start < kHoleStart ? 0 : kHoleEnd - kHoleStart;
+    kvm_pre_fault_memory request{.gpa = range.start + hole, .size = range.size()};
+    if (!Ioctl(processors_.front().vcpu.fd(), KVM(PRE_FAULT_MEMORY), &request)) return;
+  }
+}
+
 Result<> Processors::RestoreTsc(const snapshot::Machine& state) {
   const Vcpu& first = processors_.front().vcpu;
   const uint64_t offset = TRY(first.TscOffset()) + state.tsc() - TRY(first.Tsc());

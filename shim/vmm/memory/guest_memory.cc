@@ -70,6 +70,23 @@ Result<> GuestMemory::MapInherited(const LayerRef& layer, const std::vector<Rang
   return {};
 }
 
+std::vector<Range> GuestMemory::Prefault(std::vector<Range> busy) const {
+  std::erase_if(busy, [&](const Range& range) {
+    return range.start >= range.end || range.end > mapping_.size();
+  });
+  busy = Shortest(std::move(busy), limits_.busy_bytes);
+  const auto populate = [this](std::span<const Range> ranges) {
+    for (const Range& range : ranges) {
+      madvise(mapping_.data() + range.start, range.size(), MADV_POPULATE_WRITE);
+    }
+  };
+  const size_t half = busy.size() / 2;
+  std::jthread helper(populate, std::span(busy).first(half));
+  populate(std::span(busy).subspan(half));
+  helper.join();
+  return busy;
+}
+
 Result<GuestMemory::Supplies> GuestMemory::PrepareFork() const {
   Supplies supplies;
   supplies.own = TRY(MakeMemfd("ramet-own", mapping_.size()));
@@ -105,7 +122,7 @@ Result<MemoryFork> GuestMemory::Fork(Supplies supplies) {
   Result<std::unique_ptr<Copier>> copier = MoveAside(plan.later, supplies);
   if (!copier) return torn(copier.error());
 
-  MemoryFork fork{inherited_, store::TotalSize(plan.now)};
+  MemoryFork fork{inherited_, plan.busy, store::TotalSize(plan.now)};
   (pager_ ? fork.bytes_copied_later : fork.bytes_copied_in_pause) += store::TotalSize(plan.later);
   for (const Range& range : plan.now) fork.map.Assign(range, scattered);
 

@@ -27,6 +27,7 @@ struct MemoryHost {
 
 struct MemoryFork {
   ExtentMap map;
+  std::vector<Range> busy;
   uint64_t bytes_copied_in_pause = 0;
   uint64_t bytes_copied_later = 0;
 };
@@ -57,6 +58,10 @@ class GuestMemory {
 
   std::span<char> bytes() const { return {mapping_.data(), mapping_.size()}; }
   bool copies_in_background() const { return pager_ != nullptr; }
+
+  // Makes private copies of a fork's busy pages, which costs far less than a fault for each. It
+  // takes any ranges, and returns those that it has copied.
+  std::vector<Range> Prefault(std::vector<Range> busy) const;
 
   Result<Supplies> PrepareFork() const;
   // Nothing may touch the memory meanwhile, and Resume must follow. An error leaves it unchanged.

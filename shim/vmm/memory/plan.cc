@@ -89,7 +89,19 @@ CopyPlan PlanCopies(const ExtentMap& inherited, const std::vector<Range>& overwr
   }
   std::ranges::sort(plan.now, {}, &Range::start);
   std::ranges::sort(plan.later, {}, &Range::start);
+  plan.busy = Shortest(Subtract(overwritten, plan.later), limits.busy_bytes);
   return plan;
+}
+
+std::vector<Range> Shortest(std::vector<Range> ranges, uint64_t bytes) {
+  std::ranges::stable_sort(ranges, {}, &Range::size);
+  size_t count = 0;
+  for (; count < ranges.size() && ranges[count].size() <= bytes; ++count) {
+    bytes -= ranges[count].size();
+  }
+  ranges.resize(count);
+  std::ranges::sort(ranges, {}, &Range::start);
+  return ranges;
 }
 
 std::vector<Range> PlanOwnLayer(const std::vector<Range>& own, const std::vector<Range>& populated,

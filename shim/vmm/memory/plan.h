@@ -9,10 +9,12 @@ namespace ramet::vmm {
 
 struct ForkLimits {
   // Each extent costs every child an mmap; each one saved costs the source a gap to copy.
-  size_t extents = 384;
+  size_t extents = 768;
   size_t holes = 16;
   size_t layers = 24;
   uint64_t pause_bytes = 4 * kMiB;
+  // What each child copies ahead of need, and so may hold in vain.
+  uint64_t busy_bytes = 7 * kMiB / 2;
   // Of one layer, before it is compacted.
   uint64_t waste_bytes = 8 * kMiB;
 };
@@ -23,6 +25,9 @@ struct CopyPlan {
   std::vector<Range> now;
   // Long runs and compacted layers, moved aside and copied later. The source maps the copy.
   std::vector<Range> later;
+  // The shortest overwritten runs in `now`. They are mostly the kernel's own data, which a child
+  // writes too as soon as it runs.
+  std::vector<Range> busy;
 };
 
 // `overwritten` is sorted, and lies within the extents of `inherited`, as the plan's ranges do.
@@ -33,6 +38,9 @@ CopyPlan PlanCopies(const ExtentMap& inherited, const std::vector<Range>& overwr
 // zeros either way, so that at most `limits.holes` are left.
 std::vector<Range> PlanOwnLayer(const std::vector<Range>& own, const std::vector<Range>& populated,
                                 const ForkLimits& limits);
+
+// As many of the shortest `ranges` as fit in `bytes`, sorted.
+std::vector<Range> Shortest(std::vector<Range> ranges, uint64_t bytes);
 
 // What of `ranges` isn't in `removed`. Both are sorted.
 std::vector<Range> Subtract(const std::vector<Range>& ranges, const std::vector<Range>& removed);

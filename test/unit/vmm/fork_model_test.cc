@@ -28,6 +28,7 @@ using Model = std::vector<uint64_t>;
 struct Snapshot {
   ExtentMap map;
   Model model = Model(kPages);
+  std::vector<Range> busy;
 };
 
 MemoryHost Host(bool background) {
@@ -46,6 +47,7 @@ class ModelVm {
   ModelVm(const Snapshot& from, bool background, uint64_t seed)
       : memory_(Must(GuestMemory::Create(Host(background), kSize, from.map, Unexpected, kLimits))),
         model_(from.model) {
+    memory_->Prefault(from.busy);
     for (size_t i = 0; i < kWriters; ++i) {
       writers_.emplace_back([=, this](const std::stop_token& stop) { Write(stop, i, seed + i); });
     }
@@ -70,7 +72,7 @@ class ModelVm {
       EXPECT_LE(fork.bytes_copied_in_pause, kLimits.pause_bytes);
     }
     copied_later += fork.bytes_copied_later;
-    const Snapshot snapshot{fork.map, model_};
+    const Snapshot snapshot{fork.map, model_, fork.busy};
     pause.unlock();
     if (before_copy) before_copy(snapshot);
     memory_->Resume();
