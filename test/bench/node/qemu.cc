@@ -24,7 +24,7 @@ class Qemu final : public Peer {
                                           : "memory-backend-ram";
     std::vector<std::string> argv = {setup_.program, "-nodefaults", "-no-user-config", "-S"};
     for (const auto& [flag, value] : std::vector<std::pair<const char*, std::string>>{
-             {"-M", "microvm,pit=off,rtc=off,x-option-roms=off,ioapic2=off,memory-backend=ram"},
+             {"-M", "microvm,pit=off,rtc=off,ioapic2=off,memory-backend=ram"},
              {"-accel", "kvm"},
              {"-cpu", "host"},
              {"-display", "none"},
