@@ -11,7 +11,7 @@ SHARED_NAMESPACE = "e2e"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "last: it costs the node its templates, so it runs late")
-    config.addinivalue_line("markers", "soak: it takes minutes, so only `make soak` runs it")
+    config.addinivalue_line("markers", "soak: it is slow, so only `make soak` runs it")
 
 
 def pytest_collection_modifyitems(items):

@@ -95,6 +95,7 @@ def held_copy(ramet):
             lab.node("kill", "-CONT", pid, check=False)
 
 
+@pytest.mark.soak
 def test_killing_the_source_in_mid_copy_fails_its_children_loudly(held_copy):
     source, pid, group = held_copy
     lab.node("kill", "-KILL", pid)
@@ -103,6 +104,7 @@ def test_killing_the_source_in_mid_copy_fails_its_children_loudly(held_copy):
     lab.wait_for(lambda: group.status()["readyReplicas"] == 0, "no child to be left running")
 
 
+@pytest.mark.soak
 def test_deleting_the_source_in_mid_copy_harms_no_child(held_copy):
     source, pid, group = held_copy
     source.delete(wait=False)

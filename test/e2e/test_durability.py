@@ -30,6 +30,7 @@ def own_blob(branch):
 
 
 @pytest.mark.last
+@pytest.mark.soak
 def test_kills_power_cuts_and_damage(ramet):
     source = ramet.start(lab.BUSYBOX)
     source.sh("echo before >/file")

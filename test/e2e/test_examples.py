@@ -39,6 +39,9 @@ def test_postgres_is_forked_under_load(ramet):
     copies = fork(source, "postgres/copies.yaml")
     forked = time.time()
     assert len(copies) == 8
+    # Nine loads would leave an emulated node no time for the checks. Their sessions stay open.
+    halts = [s.stream("pkill", "-STOP", "pgbench") for s in (source, *copies)]
+    assert [halt.wait(timeout=600) for halt in halts] == [0] * 9
 
     def check(copy):
         before = time.time()
@@ -56,12 +59,12 @@ def test_postgres_is_forked_under_load(ramet):
         assert before - 2 < float(now) < time.time() + 2
         assert (its_start, writers, money) == (started, "2", "1000000")
         assert int(paid) == int(transfers) > 2
-        log = copy.sh('pkill pgbench; pg_amcheck --heapallindexed; cat "$PGDATA/server.log"')
+        log = copy.sh('pkill -KILL pgbench; pg_amcheck --heapallindexed; cat "$PGDATA/server.log"')
         assert log.count("ready to accept connections") == 1
         for sign in ("recovery", "redo", "was interrupted", "terminated by signal", "PANIC"):
             assert sign not in log
 
-    source.sh("pkill pgbench")
+    source.sh("pkill -KILL pgbench")
     each(check, copies)
 
     sql(copies[0], "DROP TABLE accounts")

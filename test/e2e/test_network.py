@@ -209,6 +209,7 @@ woken, sends, far.recv(1) == b"x", accepted, reach(remembered, {PORT})
     assert not any("child" in event["text"] for event in seen("data"))
 
 
+@pytest.mark.soak
 def test_the_sources_streams_are_unbroken_across_20_forks(source, fork, seen):
     source.evaluate(f"for host in ({LISTED!r}, 'api.test'): in_background(stream, host, {PORT})")
     lab.wait_for(lambda: len(streams(seen)) == 2, "the source's two streams")

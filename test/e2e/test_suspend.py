@@ -57,6 +57,7 @@ def test_idleness_waits_for_commands_and_connections_and_a_request_wakes(counter
     assert counter.sh(ASK) == "1"
 
 
+@pytest.mark.soak
 def test_the_first_request_after_each_of_20_rollbacks_is_answered(ramet, counter):
     assert counter.sh(ASK) == "1"
     branch, token, vms = counter.branch(), counter.token(), lab.running_vms()
