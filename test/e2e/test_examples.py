@@ -31,6 +31,7 @@ def sql(sandbox, *statements):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(1800)
 def test_postgres_is_forked_under_load(ramet):
     source = start(ramet, "postgres/bank.yaml")
     source.sh("pgbench -n -c 2 -R 2 -T 900 -f /srv/transfer.sql >/tmp/load 2>&1 &")
