@@ -143,13 +143,22 @@ def measure(sample, rounds):
         source.evaluate("heap = b'ramet-01' * (32 << 20)")
 
         credentials = api.credentials(source.get())
+        as_json = {"Content-Type": "application/json", **credentials}
+        listing = f"{GATEWAY}/process.Process/List"
+        # Each goes one step further: to the operator, to the agent, and to a new process.
+        requests = {
+            "operator": lambda: api.call("GET", f"{GATEWAY}/health", None, credentials),
+            "agent": lambda: api.call("POST", listing, iter([b"{}"]), as_json),
+            "gateway": lambda: api.run(credentials, "/usr/bin/true"),
+        }
         for _ in range(rounds):
             for millis in source.evaluate(SPAWN):
                 sample("command.spawn_ms", millis)
-            for _ in range(10):
-                start = time.monotonic()
-                api.run(credentials, "/usr/bin/true")
-                sample("command.gateway_ms", millis_since(start))
+            for name, request in requests.items():
+                for _ in range(10):
+                    start = time.monotonic()
+                    request()
+                    sample(f"command.{name}_ms", millis_since(start))
 
         for _ in range(2 * rounds):
             seen, node = create_to_ready(api, source)
