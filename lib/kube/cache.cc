@@ -10,7 +10,7 @@
 #include <set>
 #include <thread>
 
-#include "lib/kube/sleep.h"
+#include "lib/base/sleep.h"
 
 namespace ramet::kube {
 namespace {

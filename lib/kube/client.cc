@@ -162,11 +162,18 @@ Result<Json> Client::Apply(const Ref& ref, const Json& object) const {
 Result<Json> Client::Delete(const Ref& ref, const DeleteOptions& options) const {
   Json body;
   body["propagationPolicy"] = options.propagation;
+  if (options.at_once) body["gracePeriodSeconds"] = 0;
   if (!options.uid.empty()) body["preconditions"]["uid"] = options.uid;
   if (!options.resource_version.empty()) {
     body["preconditions"]["resourceVersion"] = options.resource_version;
   }
   return Write("DELETE", TRY(ObjectPath(ref)), "", kJsonType, body);
+}
+
+Result<> Client::Remove(const Ref& ref, const DeleteOptions& options) const {
+  const Result<Json> reply = Delete(ref, options);
+  if (reply || IsNotFound(reply.error()) || IsConflict(reply.error())) return {};
+  return reply.error();
 }
 
 Result<std::string> Client::Send(Request request) const {

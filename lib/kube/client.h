@@ -30,9 +30,14 @@ struct Resource {
   std::string_view plural;
 };
 
+inline constexpr Resource kDaemonSets{"apps/v1", "daemonsets"};
+inline constexpr Resource kDeployments{"apps/v1", "deployments"};
+inline constexpr Resource kEndpointSlices{"discovery.k8s.io/v1", "endpointslices"};
 inline constexpr Resource kEvents{"events.k8s.io/v1", "events"};
 inline constexpr Resource kLeases{"coordination.k8s.io/v1", "leases"};
 inline constexpr Resource kNamespaces{"v1", "namespaces"};
+inline constexpr Resource kNodes{"v1", "nodes"};
+inline constexpr Resource kPods{"v1", "pods"};
 inline constexpr Resource kSecrets{"v1", "secrets"};
 inline constexpr Resource kServices{"v1", "services"};
 
@@ -61,6 +66,8 @@ struct DeleteOptions {
   std::string resource_version;
   // Or "Foreground" or "Orphan".
   std::string propagation = "Background";
+  // For a Pod: without its grace period.
+  bool at_once = false;
 };
 
 // Any request, for watches and the service proxy.
@@ -113,6 +120,9 @@ class Client {
   Result<Json> Apply(const Ref& ref, const Json& object) const;
   // Returns the object if finalizers hold it, or else that or a Status.
   Result<Json> Delete(const Ref& ref, const DeleteOptions& options = {}) const;
+
+  // Succeeds too if it is gone, or if a precondition says that it is another.
+  Result<> Remove(const Ref& ref, const DeleteOptions& options = {}) const;
 
   // Returns the body of a 2xx reply, unless `receive` took it.
   Result<std::string> Send(Request request) const;

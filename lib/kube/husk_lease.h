@@ -24,6 +24,8 @@ struct HuskLease {
   Time renewed;
   // A husk renews four times in this period.
   std::chrono::seconds duration{40};
+  // Why the node takes no sandboxes, or empty.
+  std::string problem;
 
   bool operator==(const HuskLease&) const = default;
 };

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/http/base64.h"
+
 namespace ramet::kube {
 
 Result<Json> ParseJson(std::string_view text) {
@@ -40,6 +42,11 @@ int64_t IntegerAt(const Json& json, JsonPath path, int64_t fallback) {
 bool BoolAt(const Json& json, JsonPath path) {
   const Json& field = At(json, path);
   return field.is_boolean() && field.get<bool>();
+}
+
+std::string SecretValue(const Json& secret, const char* key) {
+  Result<std::string> value = http::DecodeBase64(StringAt(secret, {"data", key}));
+  return value ? *std::move(value) : "";
 }
 
 }  // namespace ramet::kube

@@ -27,5 +27,7 @@ const Json& At(const Json& json, JsonPath path);
 std::string StringAt(const Json& json, JsonPath path);
 int64_t IntegerAt(const Json& json, JsonPath path, int64_t fallback = 0);
 bool BoolAt(const Json& json, JsonPath path);
+// The decoded value of a Secret's key, or empty.
+std::string SecretValue(const Json& secret, const char* key);
 
 }  // namespace ramet::kube

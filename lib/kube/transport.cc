@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "lib/kube/sleep.h"
+#include "lib/base/sleep.h"
 
 namespace ramet::kube {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "lib/base/time.h"
 
-namespace ramet::kube {
+namespace ramet {
 
 // Returns false, early, if `stop` is requested.
 inline bool Sleep(Clock::duration duration, const std::stop_token& stop) {
@@ -16,4 +16,4 @@ inline bool Sleep(Clock::duration duration, const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
-}  // namespace ramet::kube
+}  // namespace ramet

@@ -1,0 +1,52 @@
+// Chooses one leader among the processes that name the same Lease.
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "lib/base/time.h"
+#include "lib/kube/client.h"
+
+namespace ramet::kube {
+
+struct ElectionTimes {
+  // Others take a Lease that they haven't seen change for this long.
+  std::chrono::seconds lease{15};
+  // A leader stands back when its latest renewal is this old, which leaves time for work under way.
+  Clock::duration tenure = std::chrono::seconds(10);
+  Clock::duration retry = std::chrono::seconds(2);
+};
+
+// It campaigns from a thread of its own, and again after it has lost. Thread-safe.
+class Election {
+ public:
+  struct Hooks {
+    // Called each time that `leading` has become true.
+    std::function<void()> on_elected;
+    std::function<void(const Error&)> on_error;
+  };
+
+  // No other live process may have this `identity`. One that restarts with it leads again at once.
+  Election(Client client, Ref lease, std::string identity, Hooks hooks, ElectionTimes times = {});
+
+  void Start();
+  bool leading() const { return Clock::now() < tenure_ends_.load(); }
+  // Stops for good, and lets another take over without waiting.
+  void Resign();
+
+ private:
+  Result<> Campaign(const Client& client);
+
+  const Client client_;
+  const Ref lease_;
+  const std::string identity_;
+  const Hooks hooks_;
+  const ElectionTimes times_;
+  std::atomic<Deadline> tenure_ends_;
+  // The Lease's latest resourceVersion, and when that was first seen.
+  std::string seen_;
+  Clock::time_point seen_at_;
+  std::jthread thread_;
+};
+
+}  // namespace ramet::kube

@@ -1,0 +1,1 @@
+ramet_library(rpc DEPS base PkgConfig::GRPC)
