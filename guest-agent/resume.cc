@@ -59,8 +59,7 @@ Result<std::monostate, Server::Failure> Server::Resume(const Client& client,
     TRY(FailAs(agent::Error::START_FAILED, SetUpSandbox(client, request)));
   }
 
-  agent::Response response;
-  agent::Ready& ready = *response.mutable_ready();
+  agent::Ready ready;
   const Deadline deadline = After(ReadyTimeout(request.setup()));
   if (!request.setup().hooks().empty()) {
     const auto start = Clock::now();
@@ -70,12 +69,34 @@ Result<std::monostate, Server::Failure> Server::Resume(const Client& client,
     ready.set_hooks_us(MicrosSince(start));
   }
   TRY(FailAs(agent::Error::START_FAILED, RunWorkload(request)));
+  return BecomeReady(client, request, deadline, std::move(ready));
+}
+
+Result<std::monostate, Server::Failure> Server::Claim(const Client& client,
+                                                      const agent::Resume& request) {
+  for (const IdentityStep& step : machine_.IdentitySteps(request)) {
+    if (std::string_view(step.name) != "hostname") continue;
+    const Result<> named = step.run().In(step.name);
+    if (request.setup().identity() == agent::UNIQUE) {
+      TRY(FailAs(agent::Error::IDENTITY_RESET_FAILED, named));
+    }
+  }
+  TRY(FailAs(agent::Error::START_FAILED,
+             environment_.SetSandbox(request.setup(), request.generation())));
+  return BecomeReady(client, request, After(ReadyTimeout(request.setup())), {});
+}
+
+Result<std::monostate, Server::Failure> Server::BecomeReady(const Client& client,
+                                                            const agent::Resume& request,
+                                                            Deadline deadline, agent::Ready ready) {
   if (request.setup().readiness().kind_case() != agent::Probe::KIND_NOT_SET) {
     const auto start = Clock::now();
     TRY(FailAs(agent::Error::READINESS_TIMEOUT, AwaitReadiness(request, deadline)));
     ready.set_readiness_us(MicrosSince(start));
   }
   last_active_ = Clock::now();
+  agent::Response response;
+  *response.mutable_ready() = std::move(ready);
   client->Send(response);
   Watch(client);
   return {};

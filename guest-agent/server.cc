@@ -39,6 +39,7 @@ void Server::Route(const Client& client, agent::Request request) {
     case agent::Request::kFreeze:
     case agent::Request::kThaw:
     case agent::Request::kResume:
+    case agent::Request::kClaim:
       turns_.push_back({client, std::move(request)});
       break;
     case agent::Request::kWatch:
@@ -72,8 +73,10 @@ void Server::Step(Deadline deadline) {
   } else if (request.has_thaw()) {
     if (client == freezer_) LogFailure(Thaw());
     client->Finish();
-  } else if (const auto resumed = Resume(client, request.resume()); !resumed) {
-    client->FinishWithError(resumed.error().code, resumed.error().message);
+  } else if (const auto ready = request.has_claim() ? Claim(client, request.claim().as())
+                                                    : Resume(client, request.resume());
+             !ready) {
+    client->FinishWithError(ready.error().code, ready.error().message);
   }
 }
 

@@ -8,8 +8,8 @@
 
 namespace ramet::guest {
 
-// Requests about processes are answered as they come. Boot, Freeze, Thaw and Resume take turns,
-// outside the loop's handlers, so they can wait while streams go on.
+// Requests about processes are answered as they come. Boot, Freeze, Thaw, Resume and Claim take
+// turns, outside the loop's handlers, so they can wait while streams go on.
 class Server {
  public:
   static constexpr size_t kMaxConnections = 4096;
@@ -44,6 +44,10 @@ class Server {
   };
   static Result<std::monostate, Failure> FailAs(agent::Error::Code code, const Result<>& result);
   Result<std::monostate, Failure> Resume(const Client& client, const agent::Resume& request);
+  Result<std::monostate, Failure> Claim(const Client& client, const agent::Resume& request);
+  // Waits for the probe, and answers.
+  Result<std::monostate, Failure> BecomeReady(const Client& client, const agent::Resume& request,
+                                              Deadline deadline, agent::Ready ready);
   Result<> ResetIdentity(const Client& client, const agent::Resume& request);
   Result<> SetUpSandbox(const Client& client, const agent::Resume& request);
   Result<> RunHooks(const agent::Setup& setup, Deadline deadline);

@@ -1,6 +1,6 @@
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++ protobuf)
+pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
 
 set(out ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${out})

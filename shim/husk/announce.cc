@@ -5,14 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "lib/base/sleep.h"
 #include "lib/kube/client.h"
 #include "lib/kube/husk_lease.h"
-#include "lib/kube/sleep.h"
 
 namespace ramet::husk {
 namespace {
 
-constexpr std::chrono::seconds kRetryDelay{1};
+constexpr std::chrono::seconds kInterval{1};
 
 void Renew(const kube::Client& client, const AnnounceOptions& options,
            const std::stop_token& stop) {
@@ -21,7 +21,11 @@ void Renew(const kube::Client& client, const AnnounceOptions& options,
   kube::HuskLease lease{options.node_name, options.address, options.cpus, options.memory_bytes};
   // Empty while renewals work. Only a change is logged.
   std::string failure = "not yet announced";
+  Deadline due;
   do {
+    const std::string was = std::exchange(lease.problem, options.problem());
+    if (failure.empty() && was == lease.problem && Clock::now() < due) continue;
+    due = After(lease.duration / 4 - kInterval);
     lease.renewed = kube::Time::clock::now();
     const Result<kube::Json> renewed = client.Apply(ref, kube::EncodeHuskLease(lease));
     if (stop.stop_requested()) return;
@@ -32,7 +36,7 @@ void Renew(const kube::Client& client, const AnnounceOptions& options,
     } else {
       spdlog::warn("can't renew Lease {}/{}, and will keep trying: {}", ref.ns, ref.name, failure);
     }
-  } while (kube::Sleep(failure.empty() ? lease.duration / 4 : kRetryDelay, stop));
+  } while (Sleep(kInterval, stop));
 }
 
 // The Lease is left behind, because the node's VMs outlive the husk.

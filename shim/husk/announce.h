@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -18,6 +19,8 @@ struct AnnounceOptions {
   std::string address;
   uint32_t cpus = 0;
   uint64_t memory_bytes = 0;
+  // Why the node takes no sandboxes, or empty. A change is announced within a second.
+  std::function<std::string()> problem;
 };
 
 // Renews from its own thread until destroyed, and rides out an absent API server.

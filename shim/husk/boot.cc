@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 using store::kMiB;
 
 constexpr auto kBootTimeout = 5min;
+constexpr auto kTrialTimeout = 2min;
 constexpr auto kKnockInterval = 20ms;
 
 constexpr std::string_view kKernelArgs =
@@ -39,7 +40,8 @@ void AddDisks(snapshot::Snapshot& blank, uint32_t base_fd, uint64_t bytes, int c
   blank.add_layers()->set_fd(base_fd);
 }
 
-Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Image& image,
+// Without an image it has no disks.
+Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Image* image,
                  const Shape& shape) {
   vmm::Request request;
   vmm::Boot& boot = *request.mutable_boot();
@@ -52,14 +54,16 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
 
   snapshot::Snapshot& blank = *boot.mutable_blank();
   blank.set_memory_bytes(RoundUp(shape.memory_bytes(), 2 * kMiB));
-  AddDisks(blank, attachments.Add(TRY(Duplicate(image.disk.get()))),
-           RoundUp(shape.disk_bytes(), kMiB), 1);
+  if (image != nullptr) {
+    AddDisks(blank, attachments.Add(TRY(Duplicate(image->disk.get()))),
+             RoundUp(shape.disk_bytes(), kMiB), 1);
+  }
   for (const Shape::Volume& volume : shape.volumes()) {
     const uint64_t bytes = RoundUp(volume.size_bytes(), kMiB);
     Fd empty = TRY(store::MakeEmptyDisk(options.images.scratch_directory, bytes));
     AddDisks(blank, attachments.Add(std::move(empty)), bytes, CountDisks(volume));
   }
-  TRY(attachments.AddTops(options, CountDisks(shape), *boot.mutable_tops()));
+  TRY(attachments.AddTops(options, blank.disks_size(), *boot.mutable_tops()));
 
   const vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kBootTimeout)));
   if (reply.code() != vmm::Reply::OK) return Fail("boot the VM: ", reply.error());
@@ -67,8 +71,8 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
 }
 
 // The guest refuses connections between loading its driver and starting to listen.
-Result<agent::Response> Knock(const VmmProcess& vmm, const agent::Request& request) {
-  const Deadline deadline = After(kBootTimeout);
+Result<agent::Response> Knock(const VmmProcess& vmm, const agent::Request& request,
+                              Deadline deadline) {
   for (;;) {
     const Fd agent = TRY(vmm.ConnectToAgent());
     (void)SendFrame(agent.get(), request.SerializeAsString(), deadline);
@@ -106,6 +110,18 @@ agent::Request BootRequest(const store::Image& image, const Shape& shape) {
   return request;
 }
 
+Result<> BootTrial(const Options& options, const VmmProcess& vmm) {
+  Shape shape;
+  shape.set_cpus(1);
+  shape.set_memory_bytes(128 * kMiB);
+  TRY(PowerOn(options, vmm, nullptr, shape));
+  agent::Request request;
+  request.mutable_list();
+  const Result<agent::Response> response = Knock(vmm, request, After(kTrialTimeout));
+  if (response) return {};
+  return Fail("its agent didn't answer (", response.error().message, "): ", vmm.LastWords());
+}
+
 Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
                               const store::Image& image, const Shape& shape) {
   if (image.disk_bytes > shape.disk_bytes()) {
@@ -113,8 +129,9 @@ Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
                    Cat("the image needs a disk of ", RoundUp(image.disk_bytes, kMiB) / kMiB,
                        "Mi or more; raise resources.disk"));
   }
-  TRY(PowerOn(options, vmm, image, shape));
-  const Result<agent::Response> response = Knock(vmm, BootRequest(image, shape));
+  TRY(PowerOn(options, vmm, &image, shape));
+  const Result<agent::Response> response =
+      Knock(vmm, BootRequest(image, shape), After(kBootTimeout));
   if (!response) {
     return Because(Failure::GUEST_EXITED, Cat("the guest did not boot (", response.error().message,
                                               "): ", vmm.LastWords()));

@@ -1,16 +1,15 @@
-// Branches on their way to and from registries and archives.
+// Branches on their way to and from registries, archives and other nodes.
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "shim/husk/branches.h"
 #include "shim/husk/failure.h"
+#include "shim/husk/peer.h"
 #include "shim/store/saved/artifact.h"
 
 namespace ramet::husk {
 namespace {
-
-constexpr size_t kChunkBytes = size_t{2} << 20;
 
 Result<store::Registry> OpenRegistry(const Options& options, const Artifact& artifact) {
   return store::Registry::Open(options.images, artifact.reference(), artifact.registry_auth());
@@ -31,28 +30,17 @@ Result<> Branches::Publish(const PublishRequest& request) {
   return {};
 }
 
-Result<> Branches::Pull(Entry& entry, const Artifact& artifact) {
-  const store::Folder folder = commons_.shelf.FolderOf(Get(entry).ref());
-  const store::Registry registry = TRY(OpenRegistry(commons_.options, artifact));
-  const store::Contents contents = TRY(folder.Read(TRY(store::PullArtifact(registry, folder))));
+Result<> Branches::Pull(Entry& entry, const MakeBranchRequest& request) {
+  const store::Folder folder = commons_.shelf.FolderOf(request.ref());
+  if (request.has_peer()) {
+    return Complete(entry, TRY(FetchSnapshot(commons_.options, request.ref(), request.peer(),
+                                             folder, Reporter(entry))));
+  }
+  const store::Registry registry = TRY(OpenRegistry(commons_.options, request.artifact()));
+  const store::Contents contents =
+      TRY(folder.Read(TRY(store::PullArtifact(registry, folder, Reporter(entry)))));
   TRY(folder.Finish(contents));
   return Complete(entry, contents);
-}
-
-Result<Chunk> Branches::Read(const ReadBlobRequest& request) {
-  TRY(Ready(request.ref()));
-  if (!store::IsDigest(request.digest())) return Fail("the digest is malformed");
-  const std::string path = commons_.shelf.FolderOf(request.ref()).PathOf(request.digest());
-  const Result<Fd> file = Open(path, O_RDONLY);
-  if (!file) return Fail("it has no blob ", request.digest());
-  Chunk chunk;
-  std::string& data = *chunk.mutable_data();
-  data.resize(kChunkBytes);
-  const ssize_t count =
-      pread(file->get(), data.data(), data.size(), static_cast<off_t>(request.offset()));
-  if (count < 0) return Errno("read ", request.digest());
-  data.resize(count);
-  return chunk;
 }
 
 Result<Wanted> Branches::Write(const WriteBlobRequest& request) {

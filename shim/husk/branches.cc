@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/base/sleep.h"
 #include "shim/husk/difference.h"
 #include "shim/husk/failure.h"
 #include "shim/husk/gate.h"
@@ -23,12 +24,7 @@ constexpr auto kProgressInterval = 1s;
 
 Branches::Branches(Commons commons)
     : commons_(commons), unloader_([this](const std::stop_token& stop) {
-        std::mutex mutex;
-        std::unique_lock lock(mutex);
-        while (!stop.stop_requested()) {
-          std::condition_variable_any().wait_for(lock, stop, kUnloadInterval, [] { return false; });
-          Unload();
-        }
+        while (Sleep(kUnloadInterval, stop)) Unload();
       }) {}
 
 void Branches::Adopt(Branch branch) {
@@ -40,7 +36,9 @@ void Branches::Adopt(Branch branch) {
   Update(*entry, [&](const Branch& each) { entries_[KeyOf(each.ref())] = entry; });
 }
 
-Result<> Branches::Make(const MakeBranchRequest& request, Guest* source) {
+Result<> Branches::Make(const MakeBranchRequest& request, Guest* source,
+                        const Result<SnapshotRef>& fork_point) {
+  TRY(fork_point);
   const auto entry = std::make_shared<Entry>();
   *entry->branch.mutable_ref() = request.ref();
   entry->foreign = request.foreign();
@@ -50,8 +48,9 @@ Result<> Branches::Make(const MakeBranchRequest& request, Guest* source) {
   }
   if (request.has_capture()) return Capture(*entry, request.capture(), source);
 
-  Result<> begun = request.has_artifact() ? Pull(*entry, request.artifact())
-                                          : commons_.shelf.FolderOf(request.ref()).Create();
+  if (request.has_fork_point()) return Save(*entry, *fork_point, request.fork_point());
+  const Result<> begun = request.has_upload() ? commons_.shelf.FolderOf(request.ref()).Create()
+                                              : Pull(*entry, request);
   if (!begun) {
     Forget(*entry);
     return Explained(begun, request.has_artifact() ? Failure::REGISTRY_FAILED : Failure::INTERNAL);
@@ -85,21 +84,26 @@ Result<> Branches::Capture(Entry& entry, const CaptureRequest& request, Guest* s
     branch.set_pause_us(taken->report.pause_us());
   });
 
-  Deadline next_report = After(kProgressInterval);
-  const auto report = [&](uint64_t done, uint64_t total) {
-    if (Clock::now() < next_report) return;
-    next_report = After(kProgressInterval);
+  return Save(entry, std::make_shared<const Snapshot>(std::move(taken->snapshot)), request.keys());
+}
+
+Result<> Branches::Save(Entry& entry, const SnapshotRef& snapshot, const Keys& keys) {
+  const auto contents = commons_.shelf.Save(Get(entry).ref(), *snapshot, keys, Reporter(entry));
+  if (contents) Keep(entry, snapshot);
+  Result<> done = contents ? Complete(entry, *contents) : contents.error();
+  if (!done) Spoil(entry, done.error());
+  return done;
+}
+
+store::Progress Branches::Reporter(Entry& entry) {
+  return [this, &entry, next = After(kProgressInterval)](uint64_t done, uint64_t total) mutable {
+    if (Clock::now() < next) return;
+    next = After(kProgressInterval);
     Update(entry, [&](Branch& branch) {
       branch.set_done_bytes(done);
       branch.set_total_bytes(total);
     });
   };
-  const auto snapshot = std::make_shared<const Snapshot>(std::move(taken->snapshot));
-  const auto contents = commons_.shelf.Save(blank.ref(), *snapshot, request.keys(), report);
-  if (contents) Keep(entry, snapshot);
-  Result<> done = contents ? Complete(entry, *contents) : contents.error();
-  if (!done) Spoil(entry, done.error());
-  return done;
 }
 
 Result<> Branches::Complete(Entry& entry, const store::Contents& contents) {
@@ -170,7 +174,7 @@ Result<Branches::EntryRef> Branches::Ready(const Ref& ref) {
 FindOrigin Branches::Find(const Ref& ref, const BranchSource& source) {
   return [this, ref = Beside(ref, source.id()), source]() -> Result<Origin> {
     SnapshotRef snapshot = TRY(Load(ref, source.keys()));
-    return Origin{.snapshot = std::move(snapshot), .branch = source.name()};
+    return Origin{.snapshot = std::move(snapshot), .branch = source.name(), .lasting = true};
   };
 }
 
@@ -224,6 +228,29 @@ Result<Difference> Branches::Diff(const DiffRequest& request) {
   const SnapshotRef first = TRY(Load(request.ref(), request.keys()));
   const SnapshotRef second = TRY(Load(Beside(request.ref(), request.other()), request.keys()));
   return Compare(*first, *second);
+}
+
+Result<Shape> Branches::ShapeOf(const Ref& ref) { return Get(*TRY(Ready(ref))).heritage().shape(); }
+
+uint64_t Branches::UnusedBytes() {
+  const std::scoped_lock lock(mutex_);
+  uint64_t bytes = 0;
+  for (const auto& [key, entry] : entries_) {
+    if (entry->kept.use_count() == 1) bytes += entry->kept->MemoryBytes();
+  }
+  return bytes;
+}
+
+bool Branches::Evict() {
+  SnapshotRef dropped;
+  const std::scoped_lock lock(mutex_);
+  Entry* oldest = nullptr;
+  for (const auto& [key, entry] : entries_) {
+    if (entry->kept.use_count() != 1) continue;
+    if (oldest == nullptr || entry->last_use < oldest->last_use) oldest = entry.get();
+  }
+  if (oldest != nullptr) dropped = std::move(oldest->kept);
+  return dropped != nullptr;
 }
 
 std::vector<SnapshotRef> Branches::ListLoaded() {

@@ -13,17 +13,22 @@ class Branches {
   // Carries on with a record from an earlier husk.
   void Adopt(Branch branch);
 
-  // `source` may be null.
-  Result<> Make(const MakeBranchRequest& request, Guest* source);
+  // `source`, which may be null, is for a capture, and `fork_point` for saving one.
+  Result<> Make(const MakeBranchRequest& request, Guest* source,
+                const Result<SnapshotRef>& fork_point = SnapshotRef());
   void Delete(const Ref& ref);
   // The function loads the Branch unless it is loaded.
   FindOrigin Find(const Ref& ref, const BranchSource& source);
   Result<Difference> Diff(const DiffRequest& request);
+  Result<Shape> ShapeOf(const Ref& ref);
   std::vector<SnapshotRef> ListLoaded();
+  // Of memory that is loaded only in case it is wanted again.
+  uint64_t UnusedBytes();
+  // Lets go of the one that has gone unused for longest, if there is any.
+  bool Evict();
 
   // In branch_transfer.cc.
   Result<> Publish(const PublishRequest& request);
-  Result<Chunk> Read(const ReadBlobRequest& request);
   Result<Wanted> Write(const WriteBlobRequest& request);
 
  private:
@@ -44,6 +49,9 @@ class Branches {
   using EntryRef = std::shared_ptr<Entry>;
 
   Result<> Capture(Entry& entry, const CaptureRequest& request, Guest* source);
+  Result<> Save(Entry& entry, const SnapshotRef& snapshot, const Keys& keys);
+  // Tells the watchers how far it is, now and then.
+  store::Progress Reporter(Entry& entry);
   // Makes it READY, durably.
   Result<> Complete(Entry& entry, const store::Contents& contents);
   Result<> Shelve(const Branch& branch) const;
@@ -61,7 +69,7 @@ class Branches {
   void Update(Entry& entry, const std::function<void(Branch&)>& change);
 
   // In branch_transfer.cc.
-  Result<> Pull(Entry& entry, const Artifact& artifact);
+  Result<> Pull(Entry& entry, const MakeBranchRequest& request);
   Result<Wanted> Receive(Entry& entry, const WriteBlobRequest& request);
 
   const Commons commons_;

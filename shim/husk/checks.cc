@@ -12,6 +12,8 @@ using store::kMiB;
 
 constexpr uint64_t kMaxDiskBytes = uint64_t{1} << 40;
 constexpr int kMaxVolumes = 4;
+constexpr int kMaxPorts = 16;
+constexpr int kMaxMembers = 1000;
 
 Result<> CheckName(std::string_view what, const std::string& name) {
   if (name.empty() || name.size() > 63 ||
@@ -24,6 +26,11 @@ Result<> CheckName(std::string_view what, const std::string& name) {
 Result<> CheckRange(std::string_view what, uint64_t value, uint64_t low, uint64_t high) {
   if (value < low || value > high) return Fail(what, " is ", value, ", not ", low, " to ", high);
   return {};
+}
+
+Result<> CheckManifest(const Blob& manifest) {
+  if (!store::IsDigest(manifest.digest())) return Fail("its digest is malformed");
+  return CheckRange("the manifest's size", manifest.size(), 1, store::kMaxManifestBytes);
 }
 
 }  // namespace
@@ -53,10 +60,25 @@ Result<> Check(const StartRequest& request) {
 
 Result<> Check(const MakeBranchRequest& request) {
   if (request.source_case() == MakeBranchRequest::SOURCE_NOT_SET) return Fail("it has no source");
-  if (request.has_upload()) {
-    if (!store::IsDigest(request.upload().digest())) return Fail("its digest is malformed");
-    TRY(CheckRange("the manifest's size", request.upload().size(), 1, store::kMaxManifestBytes));
-  }
+  if (request.has_upload()) TRY(CheckManifest(request.upload()));
+  if (request.has_peer()) TRY(CheckManifest(request.peer().manifest()));
+  return Check(request.ref());
+}
+
+Result<> Check(const KeepPoolRequest& request) {
+  TRY(CheckRange("the number of members", request.members(), 0, kMaxMembers));
+  if (request.members() > 0) TRY(CheckName("the Branch", request.branch().id()));
+  return Check(request.ref());
+}
+
+Result<> Check(const SetPortsRequest& request) {
+  TRY(CheckRange("the number of ports", request.ports_size(), 0, kMaxPorts));
+  for (const uint32_t port : request.ports()) TRY(CheckRange("a port", port, 1, UINT16_MAX));
+  return Check(request.ref());
+}
+
+Result<> Check(const FetchVmRequest& request) {
+  TRY(CheckManifest(request.peer().manifest()));
   return Check(request.ref());
 }
 

@@ -26,6 +26,12 @@ void DormantPool::Keep(size_t count) {
   changed_.notify_all();
 }
 
+void DormantPool::Close() {
+  refiller_ = {};
+  const std::scoped_lock lock(mutex_);
+  dormant_.clear();
+}
+
 Result<Berth> DormantPool::Make() {
   Berth berth;
   berth.network = TRY(networks_.Make());

@@ -26,6 +26,8 @@ class DormantPool {
 
   // From now on, makes dormant VMMs whenever there are fewer than this.
   void Keep(size_t count);
+  // Ends them all, and makes no more ahead of need.
+  void Close();
   // A dormant VMM, made now if none is left.
   Result<Berth> Take();
   // Waits while the node's processors are busy with other starts. Refills wait for those too.

@@ -26,6 +26,7 @@ Feed::Watcher::Watcher(Feed& feed) : feed_(feed) {
   for (const auto& [key, vm] : feed_.vms_) vms_[key] = vm.ref();
   for (const auto& [key, fork_point] : feed_.fork_points_) fork_points_[key] = fork_point.ref();
   for (const auto& [key, branch] : feed_.branches_) branches_[key] = branch.ref();
+  for (const auto& [key, pool] : feed_.pools_) pools_[key] = pool.ref();
 }
 
 Feed::Watcher::~Watcher() {
@@ -45,6 +46,9 @@ std::optional<NodeUpdate> Feed::Watcher::Next(Deadline deadline) {
           *update.mutable_forgotten_fork_points());
   Collect(std::exchange(branches_, {}), feed_.branches_, *update.mutable_branches(),
           *update.mutable_deleted_branches());
+  Collect(std::exchange(pools_, {}), feed_.pools_, *update.mutable_pools(),
+          *update.mutable_deleted_pools());
+  *update.mutable_room() = feed_.room_;
   for (const std::string& ns : feed_.template_namespaces_) update.add_template_namespaces(ns);
   return update;
 }
@@ -73,6 +77,25 @@ void Feed::Put(const Branch& branch) {
   const std::scoped_lock lock(mutex_);
   branches_[KeyOf(branch.ref())] = branch;
   Announce(&Watcher::branches_, branch.ref());
+}
+
+void Feed::Put(const Pool& pool) {
+  const std::scoped_lock lock(mutex_);
+  pools_[KeyOf(pool.ref())] = pool;
+  Announce(&Watcher::pools_, pool.ref());
+}
+
+void Feed::RemovePool(const Ref& ref) {
+  const std::scoped_lock lock(mutex_);
+  if (pools_.erase(KeyOf(ref)) > 0) Announce(&Watcher::pools_, ref);
+}
+
+void Feed::SetRoom(Room room, bool urgent) {
+  const std::scoped_lock lock(mutex_);
+  room_ = std::move(room);
+  if (!urgent) return;
+  for (Watcher* watcher : watchers_) watcher->pending_ = true;
+  changed_.notify_all();
 }
 
 void Feed::RemoveBranch(const Ref& ref) {

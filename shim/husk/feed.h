@@ -34,15 +34,20 @@ class Feed {
     std::map<std::string, Ref> vms_;
     std::map<std::string, Ref> fork_points_;
     std::map<std::string, Ref> branches_;
+    std::map<std::string, Ref> pools_;
   };
 
   void Put(const Vm& vm);
   void Put(const ForkPoint& fork_point);
   void Put(const Branch& branch);
+  void Put(const Pool& pool);
+  void RemovePool(const Ref& ref);
   void RemoveVm(const Ref& ref);
   void RemoveForkPoint(const Ref& ref);
   void RemoveBranch(const Ref& ref);
   void SetTemplateNamespaces(std::set<std::string> namespaces);
+  // Unless it is urgent, it goes with the next update.
+  void SetRoom(Room room, bool urgent);
 
  private:
   using Changes = std::map<std::string, Ref> Watcher::*;
@@ -52,7 +57,9 @@ class Feed {
   std::map<std::string, Vm> vms_;
   std::map<std::string, ForkPoint> fork_points_;
   std::map<std::string, Branch> branches_;
+  std::map<std::string, Pool> pools_;
   std::set<std::string> template_namespaces_;
+  Room room_;
   std::list<Watcher*> watchers_;
   std::condition_variable changed_;
 };

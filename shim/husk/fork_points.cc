@@ -50,7 +50,8 @@ ForkPoint ForkPoints::Capture(const CaptureRequest& request, Guest* source) {
 
   lock.lock();
   const Failure::Reason reason = point.failure().reason();
-  if (reason == Failure::SOURCE_NOT_RUNNING || reason == Failure::FREEZE_TIMEOUT) {
+  if (reason == Failure::SOURCE_NOT_RUNNING || reason == Failure::FREEZE_TIMEOUT ||
+      reason == Failure::NO_CAPACITY) {
     journal_.Remove(request.ref());
     entries_.erase(key);
   } else {
@@ -69,6 +70,7 @@ Result<SnapshotRef> ForkPoints::Take(const CaptureRequest& request, Guest* sourc
   // Before the pause, so that no later husk can pause the source again for this fork.
   TRY(journal_.Write(point.ref(), point));
   CaptureResult result = TRY(source->Capture(request));
+  *point.mutable_shape() = result.snapshot.heritage.shape();
   point.set_taken_at_unix_ns(result.at_unix_ns);
   point.set_pause_us(result.report.pause_us());
   point.set_background_copy(result.report.background_copy());

@@ -47,8 +47,8 @@ Result<Fd> WatchCommand(const VmmProcess& vmm) {
 
 }  // namespace
 
-void Guest::Start(FindOrigin find_origin, agent::Setup setup) {
-  Update([](Vm&) {});
+void Guest::Start(FindOrigin find_origin, agent::Setup setup, Capacity::Promise room) {
+  Update([&](Vm&) { room_ = std::move(room); });
   std::thread([self = shared_from_this(), find_origin = std::move(find_origin),
                setup = std::move(setup)]() mutable {
     // The snapshot and the secrets are let go of as soon as the guest has them.
@@ -57,8 +57,80 @@ void Guest::Start(FindOrigin find_origin, agent::Setup setup) {
   }).detach();
 }
 
+Result<> Guest::Warm(const FindOrigin& find_origin, Capacity::Promise room) {
+  hidden_ = true;
+  room_ = std::move(room);
+  agent::Setup setup;
+  setup.set_name("unclaimed");
+  TRY(Wake(find_origin, setup));
+  // A first command faults in much that later ones find in place. The image needn't have this one.
+  const Fd agent = TRY(ConnectToAgent());
+  agent::Request request;
+  request.mutable_start()->mutable_config()->mutable_argv()->add_args("true");
+  const Deadline deadline = After(kIdentityTimeout);
+  TRY(SendFrame(agent.get(), request.SerializeAsString(), deadline));
+  if (TRY(ReceiveMessage<agent::Response>(agent.get(), 4096, deadline)).has_started()) {
+    (void)ReceiveFrame(agent.get(), 4096, deadline);
+  }
+  return {};
+}
+
+void Guest::Claim(Guest& member, agent::Setup setup) {
+  Update([&](Vm& vm) {
+    const VmRecord& from = member.record_;
+    record_.set_vmm(from.vmm());
+    record_.set_network_slot(from.network_slot());
+    *record_.mutable_inherited_egress() = from.inherited_egress();
+    const Vm own = std::exchange(vm, from.vm());
+    *vm.mutable_ref() = own.ref();
+    vm.set_state(Vm::STARTING);
+    vm.set_holds_secrets(vm.holds_secrets() || own.holds_secrets());
+    vm.clear_timings();
+    berth_ = std::move(member.berth_);
+    origin_ = std::move(member.origin_);
+    room_ = std::move(member.room_);
+  });
+  std::thread([self = shared_from_this(), setup = std::move(setup)]() mutable {
+    const Result<Fd> agent = self->Introduce(std::exchange(setup, {}));
+    self->Follow(agent, 0);
+  }).detach();
+}
+
+Result<Fd> Guest::Introduce(const agent::Setup& setup) {
+  const auto start = Clock::now();
+  agent::Request request;
+  agent::Resume& as = *request.mutable_claim()->mutable_as();
+  *as.mutable_setup() = setup;
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Berth> berth = berth_;
+  if (!berth) return Fail("it was deleted");
+  as.set_generation(record_.vm().generation());
+  *as.mutable_interface() = berth->network->interface();
+  if (record_.has_egress())
+    TRY(Because(Failure::START_FAILED, berth->network->SetEgress(egress())));
+  lock.unlock();
+
+  Fd agent = TRY(berth->vmm->ConnectToAgent());
+  TRY(SendFrame(agent.get(), request.SerializeAsString(), After(kIdentityTimeout)));
+  const agent::Ready ready = TRY(AwaitReady(agent, setup));
+  Update([&](Vm& vm) {
+    vm.set_state(Vm::RUNNING);
+    Vm::Timings& timings = *vm.mutable_timings();
+    timings.set_total_us(MicrosSince(start));
+    timings.set_readiness_us(std::min(ready.readiness_us(), timings.total_us()));
+    timings.set_identity_us(timings.total_us() - timings.readiness_us());
+  });
+  return agent;
+}
+
 void Guest::Adopt(Networks& networks) {
   const Vm::State state = record_.vm().state();
+  if (state == Vm::RUNNING || state == Vm::SUSPENDED) {
+    const std::scoped_lock lock(mutex_);
+    Doors::Ports ports;
+    for (const Vm::Port& port : record_.vm().ports()) ports[port.guest()] = port.node();
+    if (const Result<> opened = OpenDoors(ports); !opened) LogWarning(opened.error().message);
+  }
   if (state == Vm::ENDED || state == Vm::SUSPENDED) return Update([](Vm&) {});
   const auto find = [&]() -> Result<Fd> {
     if (state != Vm::RUNNING) return Fail("its node's husk restarted as it started");
@@ -67,6 +139,7 @@ void Guest::Adopt(Networks& networks) {
         TRY(Because(Failure::GUEST_EXITED, VmmProcess::Adopt(commons_.options, record_.vmm())));
     berth.network = TRY(networks.Adopt(record_.network_slot(), egress()));
     berth_ = std::make_shared<Berth>(std::move(berth));
+    room_ = commons_.capacity.Grant(commons_.capacity.ShareOf(record_.vm().shape()));
     Result<Fd> agent = WatchCommand(*berth_->vmm);
     return agent ? *std::move(agent) : Fd();
   };
@@ -131,7 +204,7 @@ Result<std::shared_ptr<Berth>> Guest::Occupy(const Origin& origin) {
   berth_ = berth;
   record_.set_vmm(berth->vmm->name());
   record_.set_network_slot(berth->network->slot());
-  if (!origin.branch.empty()) branch_ = origin.snapshot;
+  if (origin.lasting) origin_ = origin.snapshot;
   if (!origin.consume) *record_.mutable_inherited_egress() = heritage.egress();
   Vm& vm = *record_.mutable_vm();
   *vm.mutable_shape() = heritage.shape();
@@ -172,11 +245,12 @@ void Guest::Follow(const Result<Fd>& agent, uint64_t life) {
   if (life != life_) return;
   ++life_;
   std::shared_ptr<Berth> last = std::move(berth_);
-  SnapshotRef branch = std::move(branch_);
+  SnapshotRef origin = std::move(origin_);
+  room_.reset();
   const bool expected = deleted_;
   lock.unlock();
   last.reset();
-  branch.reset();
+  origin.reset();
   if (!expected) End(why);
 }
 
@@ -184,6 +258,7 @@ void Guest::End(const Error& why) {
   LogWarning(KeyOf(record().vm().ref()), " ended: ", ToFailure(why).message());
   Update([&](Vm& vm) {
     vm.set_state(Vm::ENDED);
+    (void)OpenDoors({});
     *vm.mutable_failure() = ToFailure(why);
   });
 }
@@ -204,6 +279,8 @@ void Guest::Delete() {
   std::unique_lock lock(mutex_);
   std::shared_ptr<Berth> berth = std::move(berth_);
   const Ref ref = record_.vm().ref();
+  room_.reset();
+  doors_.reset();
   lock.unlock();
   berth.reset();
   commons_.shelf.Remove(ref);
@@ -214,6 +291,11 @@ void Guest::Delete() {
 VmRecord Guest::record() const {
   const std::scoped_lock lock(mutex_);
   return record_;
+}
+
+bool Guest::Alive() const {
+  const Result<std::shared_ptr<Berth>> berth = Running();
+  return berth && !Poll((*berth)->vmm->exit_fd(), POLLIN, Clock::now());
 }
 
 const Egress& Guest::egress() const {
@@ -269,6 +351,8 @@ Result<CaptureResult> Guest::Capture(const CaptureRequest& request) {
     result.at_unix_ns = UnixNanos();
     result.report.set_background_copy(true);
   } else {
+    // What it has written stays behind in the snapshot, and it can write as much again.
+    TRY(commons_.capacity.CheckFree(commons_.capacity.ShareOf(vm.shape())));
     result = TRY(CaptureVmm(commons_.options, *TRY(Running())->vmm, vm.shape()));
     Update([](Vm& each) { each.set_captures(each.captures() + 1); });
     commons_.metrics.Record(result.report, result.snapshot.state);
@@ -288,7 +372,7 @@ Result<Fd> Guest::ConnectToAgent(const ResumeRequest* wake) {
     lock.unlock();
     if (!asleep) return TRY(Running())->vmm->ConnectToAgent();
     steady.unlock();
-    TRY(Resume(*std::exchange(wake, nullptr)));
+    TRY(Resume(*std::exchange(wake, nullptr), /*for_call=*/true));
   }
 }
 

@@ -9,6 +9,7 @@
 #include "shim/husk/feed.h"
 #include "shim/husk/journal.h"
 #include "shim/husk/metrics.h"
+#include "shim/husk/network/doors.h"
 #include "shim/husk/shelf.h"
 
 namespace ramet::husk {
@@ -20,6 +21,7 @@ struct Commons {
   Feed& feed;
   Metrics& metrics;
   Shelf& shelf;
+  Capacity& capacity;
 };
 
 // What a guest starts from.
@@ -28,6 +30,8 @@ struct Origin {
   std::vector<std::string> command;
   // The name of the Branch that the snapshot is, if it is one.
   std::string branch;
+  // It is a template or a Branch, which later starts will share if it stays loaded.
+  bool lasting = false;
   // Set if it is the guest's own suspended state, and called before the workload may run.
   std::function<Result<>()> consume;
 };
@@ -41,12 +45,20 @@ class Guest : public std::enable_shared_from_this<Guest> {
       : commons_(commons), journal_(journal), record_(std::move(record)) {}
 
   // One of these, once.
-  void Start(FindOrigin find_origin, agent::Setup setup);
+  void Start(FindOrigin find_origin, agent::Setup setup, Capacity::Promise room = {});
+  // Starts it as a pool's member, of which nobody hears, and returns when it runs.
+  Result<> Warm(const FindOrigin& find_origin, Capacity::Promise room);
+  // Takes over a member's VM.
+  void Claim(Guest& member, agent::Setup setup);
   // Carries on with a record from an earlier husk.
   void Adopt(Networks& networks);
 
   VmRecord record() const;
+  // Whether it has a VM whose process hasn't ended.
+  bool Alive() const;
   Result<> SetEgress(const std::optional<Egress>& egress);
+  // In guest_ports.cc.
+  Result<> SetPorts(const SetPortsRequest& request);
   // These fail with SOURCE_NOT_RUNNING unless it is, or for the first two is suspended.
   Result<CaptureResult> Capture(const CaptureRequest& request = {});
   Result<Fd> ConnectToAgent(const ResumeRequest* wake = nullptr);
@@ -54,7 +66,8 @@ class Guest : public std::enable_shared_from_this<Guest> {
 
   // In guest_changes.cc.
   Result<> Suspend(const SuspendRequest& request);
-  Result<> Resume(const ResumeRequest& request);
+  // One that is departing resumes only if the operator itself asks, and not `for_call`.
+  Result<> Resume(const ResumeRequest& request, bool for_call = false);
   Result<> Rollback(const FindOrigin& find_origin, const RollbackRequest& request);
 
   // Returns when its process and all that it held are gone.
@@ -62,6 +75,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
 
  private:
   Result<Fd> Wake(const FindOrigin& find_origin, const agent::Setup& setup);
+  Result<Fd> Introduce(const agent::Setup& setup);
   Result<std::shared_ptr<Berth>> Occupy(const Origin& origin);
   // Waits for the VM of that life to end.
   void Follow(const Result<Fd>& agent, uint64_t life);
@@ -75,6 +89,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   void Publish();
   const Egress& egress() const;
   Heritage heritage() const;
+
+  // In guest_ports.cc. The first needs `mutex_`.
+  Result<> OpenDoors(const Doors::Ports& ports);
+  Result<Doors::Passage> Dial(uint16_t port);
 
   // In guest_changes.cc.
   Result<bool> IsIdle(const Berth& berth, uint64_t timeout_ms);
@@ -94,11 +112,13 @@ class Guest : public std::enable_shared_from_this<Guest> {
   std::shared_ptr<Berth> berth_;
   // Counts the VMs that it has left.
   uint64_t life_ = 0;
-  // Its Branch stays loaded while it runs, so that later starts share the same memory.
-  SnapshotRef branch_;
+  // While it runs: its origin, if that is lasting, and its share of the node's memory.
+  SnapshotRef origin_;
+  Capacity::Promise room_;
+  std::unique_ptr<Doors> doors_;
   std::shared_ptr<Guest> successor_;
   Clock::time_point last_call_;
-  // Nobody hears of a successor.
+  // Nobody hears of a successor, or of a member.
   bool hidden_ = false;
   bool deleted_ = false;
 };

@@ -18,6 +18,11 @@ ShelfRecord Shelved(const VmRecord& record) {
   return shelved;
 }
 
+void Depart(VmRecord& record) {
+  record.mutable_vm()->set_departing(true);
+  *record.mutable_vm()->mutable_manifest() = record.manifest();
+}
+
 Result<> CheckSameShape(const Shape& own, const Shape& other) {
   if (own.SerializeAsString() == other.SerializeAsString()) return {};
   return Because(Failure::SNAPSHOT_INCOMPATIBLE,
@@ -47,7 +52,11 @@ Result<> Guest::Suspend(const SuspendRequest& request) {
   const std::scoped_lock alone(changing_);
   const bool for_idleness = request.idle_timeout_ms() > 0;
   if (const std::scoped_lock lock(mutex_); record_.vm().state() == Vm::SUSPENDED) {
-    if (!for_idleness) record_.mutable_vm()->set_suspended_for_idleness(false);
+    if (request.departing()) {
+      Depart(record_);
+    } else if (!for_idleness) {
+      record_.mutable_vm()->set_suspended_for_idleness(false);
+    }
     Publish();
     return Reshelve();
   }
@@ -71,6 +80,7 @@ Result<> Guest::Shelve(const Berth& berth, const SuspendRequest& request) {
   asleep.clear_vmm();
   vm.set_state(Vm::SUSPENDED);
   vm.set_suspended_for_idleness(request.idle_timeout_ms() > 0);
+  if (request.departing()) Depart(asleep);
   vm.clear_address();
   vm.clear_idle_ms();
   TRY(commons_.shelf.Prepare(vm.ref(), Shelved(asleep)));
@@ -79,7 +89,8 @@ Result<> Guest::Shelve(const Berth& berth, const SuspendRequest& request) {
   if (!berth_ || deleted_) return Fail("it ended while it was being saved");
   ++life_;
   berth_.reset();
-  const SnapshotRef branch = std::move(branch_);
+  const SnapshotRef origin = std::move(origin_);
+  room_.reset();
   lock.unlock();
   berth.vmm->Stop();
   Result<> committed = commons_.shelf.Commit(vm.ref());
@@ -95,7 +106,7 @@ Result<> Guest::Reshelve() {
   return commons_.shelf.Commit(record_.vm().ref());
 }
 
-Result<> Guest::Resume(const ResumeRequest& request) {
+Result<> Guest::Resume(const ResumeRequest& request, bool for_call) {
   const std::scoped_lock alone(changing_);
   const VmRecord asleep = record();
   const Ref& ref = asleep.vm().ref();
@@ -103,6 +114,7 @@ Result<> Guest::Resume(const ResumeRequest& request) {
     Update([](Vm&) {});
     return {};
   }
+  if (for_call && asleep.vm().departing()) return Fail("it is moving to another node");
   bool consumed = false;
   const auto find_origin = [&]() -> Result<Origin> {
     Snapshot snapshot = TRY(commons_.shelf.Load(ref, asleep.manifest(), request.keys()));
@@ -146,8 +158,14 @@ Result<> Guest::Replace(const FindOrigin& find_origin, const agent::Setup& setup
   const Ref ref = record.vm().ref();
   const bool was_suspended = record.has_manifest();
   record.clear_manifest();
-  record.mutable_vm()->clear_suspended_for_idleness();
-  record.mutable_vm()->clear_idle_ms();
+  Vm& vm = *record.mutable_vm();
+  vm.clear_suspended_for_idleness();
+  vm.clear_idle_ms();
+  vm.clear_wanted();
+  vm.clear_departing();
+  vm.clear_manifest();
+  Capacity::Promise room;
+  if (was_suspended) room = TRY(commons_.capacity.Reserve(commons_.capacity.ShareOf(vm.shape())));
   const auto successor = std::make_shared<Guest>(commons_, journal_, std::move(record));
   successor->hidden_ = true;
 
@@ -166,7 +184,8 @@ Result<> Guest::Replace(const FindOrigin& find_origin, const agent::Setup& setup
   ++life_;
   record_ = successor->record_;
   berth_.swap(successor->berth_);
-  branch_.swap(successor->branch_);
+  origin_.swap(successor->origin_);
+  if (room) room_ = std::move(room);
   Publish();
   lock.unlock();
   FollowInBackground(*std::move(agent));

@@ -1,10 +1,11 @@
 // ramet-husk: runs and forks the VMs of one node.
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "lib/base/limits.h"
+#include "lib/kube/values.h"
 #include "shim/husk/announce.h"
 #include "shim/husk/log.h"
 #include "shim/husk/node.h"
@@ -18,7 +19,7 @@ struct Flags {
   AnnounceOptions announce{.lease_namespace = "ramet-system"};
   std::string listen = "0.0.0.0:7443";
   std::string metrics_listen = "127.0.0.1:9464";
-  std::string tls_directory;
+  std::string reserved_memory = "512Mi";
   std::string reference;
 };
 
@@ -33,7 +34,8 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.option_defaults()->always_capture_default();
   app.add_option("--node-name", flags.announce.node_name, "This node's name")->required();
   app.add_option("--advertise", flags.announce.address, "Where operators reach it")->required();
-  app.add_option("--tls-dir", flags.tls_directory, "Has ca.crt, tls.crt and tls.key")->required();
+  app.add_option("--tls-dir", flags.node.tls_directory, "Has ca.crt, tls.crt and tls.key")
+      ->required();
   app.add_option("--listen", flags.listen, "The address of the gRPC service");
   app.add_option("--metrics-listen", flags.metrics_listen, "The address of /metrics");
   app.add_option("--kubeconfig", flags.announce.kubeconfig, "Default: the pod's service account");
@@ -49,6 +51,9 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--kernel-args", node.kernel_args, "More for the guest kernel's command line");
   app.add_option("--dormant-vmms", node.dormant_vmms, "How many VMMs to keep ready")
       ->check(CLI::Range(0, 1000));
+  app.add_option("--reserved-memory", flags.reserved_memory, "What guests must leave free");
+  app.add_option("--overcommit", node.overcommit, "A guest is promised its size divided by this")
+      ->check(CLI::Range(1.0, 1000.0));
   const std::map<std::string, uint32_t> levels = {
       {"host", 0}, {"x86-64-v2", 2}, {"x86-64-v3", 3}, {"x86-64-v4", 4}};
   app.add_option("--cpu-baseline", node.cpu_baseline, "The CPU features that new guests see")
@@ -65,20 +70,20 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
 
 Result<> RunNode(Flags flags) {
   // VMMs inherit this, and hold a descriptor for each layer and connection.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  TRY(AllowAllDescriptors());
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
   flags.node.images.scratch_directory = flags.node.state_directory + "/scratch";
   flags.announce.cpus = std::thread::hardware_concurrency();
   flags.announce.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 
+  flags.node.reserved_memory_bytes =
+      TRY(kube::ParseQuantity(flags.reserved_memory).In("--reserved-memory"));
   Node& node = *TRY(Node::Create(flags.node));
+  flags.announce.problem = [&node] { return node.capacity().room().problem(); };
   TRY(node.metrics().Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
   std::unique_ptr<Announcer> announcer;
-  return Serve(node, flags.listen, flags.tls_directory, [&]() -> Result<> {
+  return Serve(node, flags.listen, flags.node.tls_directory, [&]() -> Result<> {
     announcer = TRY(Announcer::Start(flags.announce));
     LogInfo("serving at ", flags.listen);
     return {};

@@ -8,7 +8,7 @@
 
 namespace ramet::husk {
 
-// A sandbox, or with no name a template or a fork point.
+// A sandbox, or with no name a template, a fork point or a pool's member.
 struct Holder {
   std::string ns;
   std::string name;
@@ -31,6 +31,8 @@ struct Bill {
   std::vector<Line> sandboxes;
   uint64_t total_bytes = 0;
   size_t dormant_vmms = 0;
+  int64_t room_bytes = 0;
+  bool usable = false;
 };
 
 Bill Meter(const std::vector<Holder>& holders);

@@ -42,6 +42,12 @@ class MeterCollector : public prometheus::Collectable {
     gauge("ramet_dormant_vmms", "VMMs that are ready for a guest.")
         .Add({})
         .Set(static_cast<double>(bill.dormant_vmms));
+    gauge("ramet_room_bytes", "Memory that is free or evictable, and promised to no guest.")
+        .Add({})
+        .Set(static_cast<double>(bill.room_bytes));
+    gauge("ramet_node_usable", "1 if the node has passed its check, and takes sandboxes.")
+        .Add({})
+        .Set(bill.usable ? 1 : 0);
     return registry.Collect();
   }
 

@@ -3,6 +3,7 @@
 
 #include "shim/husk/branches.h"
 #include "shim/husk/fork_points.h"
+#include "shim/husk/pools.h"
 #include "shim/husk/templates.h"
 
 namespace ramet::husk {
@@ -17,7 +18,14 @@ class Node {
   Metrics& metrics() { return metrics_; }
   Branches& branches() { return branches_; }
 
-  Vm Start(const StartRequest& request);
+  Pools& pools() { return pools_; }
+  const Shelf& shelf() const { return shelf_; }
+  Capacity& capacity() { return capacity_; }
+
+  // Fails only for lack of room.
+  Result<Vm> Start(const StartRequest& request);
+  Result<> Fetch(const FetchVmRequest& request);
+  Result<> MakeBranch(const MakeBranchRequest& request);
   // Null if there is none.
   std::shared_ptr<Guest> Find(const Ref& ref);
   void Delete(const Ref& ref);
@@ -25,26 +33,37 @@ class Node {
   void Release(const ReleaseRequest& request) { fork_points_.Release(request); }
   void DropTemplates(const std::string& ns);
   Bill Meter();
+  Result<> Retire();
 
  private:
   Node(Options options, std::unique_ptr<Networks> networks);
 
-  Commons commons() { return {options_, pool_, feed_, metrics_, shelf_}; }
+  Commons commons() { return {options_, pool_, feed_, metrics_, shelf_, capacity_}; }
   Result<> Recover();
   Result<std::map<std::string, VmRecord>> ReadRecords();
   Result<Origin> FromImage(const std::string& ns, const ImageSource& source);
   void PublishTemplates();
+  // Tries until the node passes.
+  void Check(const std::stop_token& stop);
+  // The shape is empty if the source is gone, which the function then reports.
+  std::pair<FindOrigin, Shape> SourceOf(const StartRequest& request);
 
   const Options options_;
   const std::unique_ptr<Networks> networks_;
   const Journal journal_;
   Feed feed_;
   Metrics metrics_;
+  Capacity capacity_;
   DormantPool pool_;
   Shelf shelf_;
   Templates templates_;
   ForkPoints fork_points_;
   Branches branches_;
+  Pools pools_;
+  std::jthread checker_;
+  // Held while a guest is added, which can take an eviction. It comes before `mutex_`.
+  std::mutex admitting_;
+  std::set<std::string> fetching_;
   std::mutex mutex_;  // Guards guests_, and orders PublishTemplates.
   std::map<std::string, std::shared_ptr<Guest>> guests_;
 };

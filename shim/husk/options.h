@@ -19,6 +19,9 @@ struct Options {
   uint32_t cpu_baseline = 0;
   bool skip_load_gate = false;
   size_t dormant_vmms = 16;
+  uint64_t reserved_memory_bytes = uint64_t{512} << 20;
+  double overcommit = 8;
+  std::string tls_directory;
   store::ImageOptions images;
   NetworkOptions network;
 };

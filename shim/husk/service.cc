@@ -5,8 +5,8 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include "lib/base/file.h"
 #include "lib/base/frame.h"
+#include "lib/rpc/tls.h"
 #include "proto/husk.grpc.pb.h"
 #include "shim/husk/checks.h"
 #include "shim/husk/failure.h"
@@ -24,9 +24,13 @@ using grpc::StatusCode;
 constexpr auto kCancelInterval = 1s;
 constexpr auto kFrameTimeout = 60s;
 
-Status Admit(const ServerContext& context, const Result<>& checked = {}) {
+enum class Callers { kOperator, kHusksToo };
+
+Status Admit(const ServerContext& context, const Result<>& checked = {},
+             Callers callers = Callers::kOperator) {
   const auto names = context.auth_context()->FindPropertyValues(GRPC_PEER_DNS_PROPERTY_NAME);
-  if (std::ranges::find(names, grpc::string_ref("ramet-operator")) == names.end()) {
+  const auto is = [&](grpc::string_ref name) { return std::ranges::count(names, name) > 0; };
+  if (!is(rpc::kOperatorName) && !(callers == Callers::kHusksToo && is(rpc::kHuskName))) {
     return {StatusCode::PERMISSION_DENIED, "the client's certificate is not ramet-operator's"};
   }
   return checked ? Status::OK : Status(StatusCode::INVALID_ARGUMENT, checked.error().message);
@@ -51,6 +55,10 @@ Status Relay(const Fd& agent, ServerContext& context, grpc::ServerWriter<agent::
     if (!writer.Write(*response)) break;
   }
   return Status::CANCELLED;
+}
+
+Status Done(const Result<>& result) {
+  return result ? Status::OK : Status(StatusCode::FAILED_PRECONDITION, result.error().message);
 }
 
 Status Report(const Result<>& result, Attempt& attempt) {
@@ -93,9 +101,25 @@ class Service final : public Husk::Service {
   }
 
   Status Start(ServerContext* context, const StartRequest* request, Vm* reply) override {
+    if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
+    Result<Vm> vm = node_.Start(*request);
+    if (!vm) return {StatusCode::RESOURCE_EXHAUSTED, vm.error().message};
+    *reply = *std::move(vm);
+    return Status::OK;
+  }
+
+  Status KeepPool(ServerContext* context, const KeepPoolRequest* request,
+                  Empty* /*reply*/) override {
     Status status = Admit(*context, Check(*request));
-    if (status.ok()) *reply = node_.Start(*request);
+    if (status.ok()) node_.pools().Keep(*request);
     return status;
+  }
+
+  Status SetPorts(ServerContext* context, const SetPortsRequest* request,
+                  Empty* /*reply*/) override {
+    if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    return guest ? Done(guest->SetPorts(*request)) : NotRunning();
   }
 
   Status SetEgress(ServerContext* context, const SetEgressRequest* request,
@@ -103,9 +127,8 @@ class Service final : public Husk::Service {
     if (Status status = Admit(*context, Check(request->ref())); !status.ok()) return status;
     const std::shared_ptr<Guest> guest = node_.Find(request->ref());
     if (!guest) return NotRunning();
-    const Result<> set =
-        guest->SetEgress(request->has_egress() ? std::optional(request->egress()) : std::nullopt);
-    return set ? Status::OK : Status(StatusCode::FAILED_PRECONDITION, set.error().message);
+    return Done(
+        guest->SetEgress(request->has_egress() ? std::optional(request->egress()) : std::nullopt));
   }
 
   Status Delete(ServerContext* context, const Ref* ref, Empty* /*reply*/) override {
@@ -157,8 +180,30 @@ class Service final : public Husk::Service {
   Status MakeBranch(ServerContext* context, const MakeBranchRequest* request,
                     Attempt* reply) override {
     if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
-    const auto source = node_.Find(Beside(request->ref(), request->capture().source()));
-    return Report(node_.branches().Make(*request, source.get()), *reply);
+    return Report(node_.MakeBranch(*request), *reply);
+  }
+
+  Status FetchVm(ServerContext* context, const FetchVmRequest* request, Attempt* reply) override {
+    const Status status = Admit(*context, Check(*request));
+    return status.ok() ? Report(node_.Fetch(*request), *reply) : status;
+  }
+
+  Status ReadRecord(ServerContext* context, const ReadBlobRequest* request, Chunk* reply) override {
+    if (Status status = Admit(*context, Check(request->ref()), Callers::kHusksToo); !status.ok()) {
+      return status;
+    }
+    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
+    const VmRecord record = guest ? guest->record() : VmRecord();
+    if (!record.vm().departing() || record.manifest().digest() != request->digest()) {
+      return {StatusCode::NOT_FOUND, "no such VM is leaving this node"};
+    }
+    reply->set_data(record.SerializeAsString());
+    return Status::OK;
+  }
+
+  Status Retire(ServerContext* context, const Empty* /*request*/, Empty* /*reply*/) override {
+    const Status status = Admit(*context);
+    return status.ok() ? Done(node_.Retire()) : status;
   }
 
   Status PublishBranch(ServerContext* context, const PublishRequest* request,
@@ -180,8 +225,8 @@ class Service final : public Husk::Service {
   }
 
   Status ReadBlob(ServerContext* context, const ReadBlobRequest* request, Chunk* reply) override {
-    const Status status = Admit(*context, Check(request->ref()));
-    return status.ok() ? Answer(node_.branches().Read(*request), *reply) : status;
+    const Status status = Admit(*context, Check(request->ref()), Callers::kHusksToo);
+    return status.ok() ? Answer(node_.shelf().Read(*request), *reply) : status;
   }
 
   Status WriteBlob(ServerContext* context, const WriteBlobRequest* request,
@@ -198,15 +243,10 @@ class Service final : public Husk::Service {
 
 Result<> Serve(Node& node, const std::string& address, const std::string& tls_directory,
                const std::function<Result<>()>& listening) {
-  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = TRY(ReadFile(tls_directory + "/ca.crt"));
-  auto& identity = tls.pem_key_cert_pairs.emplace_back();
-  identity.private_key = TRY(ReadFile(tls_directory + "/tls.key"));
-  identity.cert_chain = TRY(ReadFile(tls_directory + "/tls.crt"));
-
+  TRY(rpc::CheckTlsDirectory(tls_directory));
   Service service(node);
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::SslServerCredentials(tls));
+  builder.AddListeningPort(address, rpc::ServerCredentials(tls_directory));
   builder.RegisterService(&service);
   // The operator finds a dead node by pinging it.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);

@@ -7,12 +7,23 @@
 #include "shim/husk/failure.h"
 #include "shim/husk/gate.h"
 #include "shim/husk/log.h"
+#include "shim/store/image_format.h"
 
 namespace ramet::husk {
 namespace {
 
 constexpr const char* kRecord = "/record";
 constexpr const char* kDraft = "/record.draft";
+constexpr size_t kChunkBytes = size_t{2} << 20;
+
+uint64_t MemoryToLoad(const stored::Config& config) {
+  const auto& used = config.maps().memory().layers();
+  uint64_t bytes = 0;
+  for (uint32_t index = 0; const stored::Layer& layer : config.layers()) {
+    if (std::ranges::find(used, index++) != used.end()) bytes += layer.data_bytes();
+  }
+  return bytes;
+}
 
 Result<std::string> FindKey(const Keys& keys, const std::string& id) {
   if (id.empty()) return std::string();
@@ -48,13 +59,13 @@ Blob ToMessage(const store::Blob& blob) {
   return message;
 }
 
-Shelf::Shelf(const Options& options)
+Shelf::Shelf(const Options& options, Capacity& capacity)
     : options_(options),
+      capacity_(capacity),
       root_(options.state_directory + "/saved"),
       vault_(options.state_directory) {}
 
 Result<std::vector<ShelfRecord>> Shelf::Recover() {
-  cpuid_ = vmm::MakeCpuid(TRY(vmm::SupportedCpuid(TRY(Open("/dev/kvm", O_RDWR)))), 0, 1);
   std::vector<ShelfRecord> records;
   for (const auto& [ns, id] : store::Folder::List(root_)) {
     const store::Folder folder(root_, ns, id);
@@ -89,11 +100,38 @@ Result<store::Contents> Shelf::Save(const Ref& ref, const Snapshot& snapshot, co
 }
 
 Result<Snapshot> Shelf::Load(const Ref& ref, const Blob& manifest, const Keys& keys) {
-  return Explained(PassGate(FolderOf(ref), manifest, keys), Failure::INTERNAL);
+  const store::Folder folder = FolderOf(ref);
+  auto [snapshot, contents, key] =
+      TRY(Explained(PassGate(folder, manifest, keys), Failure::INTERNAL));
+  const Capacity::Promise loading = TRY(capacity_.Reserve(MemoryToLoad(contents.config)));
+  store::Loaded loaded = TRY(Explained(vault_.Load(folder, contents, key), Failure::INTERNAL));
+  snapshot.state = std::move(loaded.state);
+  snapshot.loaded = std::move(loaded.layers);
+  for (const auto& layer : snapshot.loaded) snapshot.fds.push_back(TRY(Duplicate(layer->get())));
+  return std::move(snapshot);
 }
 
-Result<Snapshot> Shelf::PassGate(const store::Folder& folder, const Blob& manifest,
-                                 const Keys& keys) {
+Result<> Shelf::Check(const Ref& ref, const Blob& manifest, const Keys& keys) const {
+  TRY(Explained(PassGate(FolderOf(ref), manifest, keys), Failure::INTERNAL));
+  return {};
+}
+
+Result<Chunk> Shelf::Read(const ReadBlobRequest& request) const {
+  if (!store::IsDigest(request.digest())) return Fail("the digest is malformed");
+  const Result<Fd> file = Open(FolderOf(request.ref()).PathOf(request.digest()), O_RDONLY);
+  if (!file) return Fail("it has no blob ", request.digest());
+  Chunk chunk;
+  std::string& data = *chunk.mutable_data();
+  data.resize(kChunkBytes);
+  const ssize_t count =
+      pread(file->get(), data.data(), data.size(), static_cast<off_t>(request.offset()));
+  if (count < 0) return Errno("read ", request.digest());
+  data.resize(count);
+  return chunk;
+}
+
+Result<Shelf::Admitted> Shelf::PassGate(const store::Folder& folder, const Blob& manifest,
+                                        const Keys& keys) const {
   Snapshot snapshot;
   const auto overridable = [&](Result<> checked) -> Result<> {
     if (checked || !options_.skip_load_gate) return checked;
@@ -105,15 +143,12 @@ Result<Snapshot> Shelf::PassGate(const store::Folder& folder, const Blob& manife
   TRY(overridable(CheckVmmVersion(contents.config)));
   const std::string key = TRY(FindKey(keys, contents.config.key_id()));
   const snapshot::Machine machine = TRY(store::Vault::ReadMachine(folder, contents, key));
-  TRY(overridable(CheckCpu(machine, cpuid_)));
+  const vmm::Cpuid supported = TRY(vmm::SupportedCpuid(TRY(Open("/dev/kvm", O_RDWR))));
+  TRY(overridable(CheckCpu(machine, vmm::MakeCpuid(supported, 0, 1))));
   snapshot.heritage = TRY(ReadHeritage(contents.config));
   TRY(CheckMachine(machine, snapshot.heritage.shape()));
 
-  store::Loaded loaded = TRY(vault_.Load(folder, contents, key));
-  snapshot.state = std::move(loaded.state);
-  snapshot.loaded = std::move(loaded.layers);
-  for (const auto& layer : snapshot.loaded) snapshot.fds.push_back(TRY(Duplicate(layer->get())));
-  return snapshot;
+  return Admitted{std::move(snapshot), contents, key};
 }
 
 Result<> Shelf::Prepare(const Ref& ref, const ShelfRecord& record) const {

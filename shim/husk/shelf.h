@@ -3,17 +3,16 @@
 #pragma once
 
 #include "proto/journal.pb.h"
+#include "shim/husk/capacity.h"
 #include "shim/husk/snapshot.h"
 #include "shim/store/saved/vault.h"
-#include "shim/vmm/kvm/cpuid.h"
 
 namespace ramet::husk {
 
 // Errors carry their Failure::Reason. Thread-safe for different refs.
 class Shelf {
  public:
-  // Call Recover first.
-  explicit Shelf(const Options& options);
+  Shelf(const Options& options, Capacity& capacity);
 
   // Sweeps, and returns every record.
   Result<std::vector<ShelfRecord>> Recover();
@@ -24,6 +23,9 @@ class Shelf {
                                const store::Progress& progress);
   // Through the load gate.
   Result<Snapshot> Load(const Ref& ref, const Blob& manifest, const Keys& keys);
+  // Whether the gate would let it load.
+  Result<> Check(const Ref& ref, const Blob& manifest, const Keys& keys) const;
+  Result<Chunk> Read(const ReadBlobRequest& request) const;
 
   // Writes a record in two steps, of which the second needs no space. Both sync.
   Result<> Prepare(const Ref& ref, const ShelfRecord& record) const;
@@ -33,12 +35,20 @@ class Shelf {
   void Remove(const Ref& ref) const;
 
  private:
-  Result<Snapshot> PassGate(const store::Folder& folder, const Blob& manifest, const Keys& keys);
+  struct Admitted {
+    // With no state or layers yet.
+    Snapshot snapshot;
+    store::Contents contents;
+    std::string key;
+  };
+
+  Result<Admitted> PassGate(const store::Folder& folder, const Blob& manifest,
+                            const Keys& keys) const;
 
   const Options& options_;
+  Capacity& capacity_;
   const std::string root_;
   store::Vault vault_;
-  vmm::Cpuid cpuid_;
 };
 
 // Gives an error of the store's its reason, which is `otherwise` if its code doesn't tell.

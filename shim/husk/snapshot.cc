@@ -27,6 +27,12 @@ std::vector<store::FileUsage> Snapshot::MemoryLayers() const {
   return layers;
 }
 
+uint64_t Snapshot::MemoryBytes() const {
+  uint64_t bytes = 0;
+  for (const store::FileUsage& layer : MemoryLayers()) bytes += layer.bytes;
+  return bytes;
+}
+
 Attachments::Attachments(const std::vector<Fd>& first) {
   for (const Fd& fd : first) fds_.push_back(fd.get());
 }

@@ -21,6 +21,7 @@ struct Snapshot {
 
   // Its layers of memory.
   std::vector<store::FileUsage> MemoryLayers() const;
+  uint64_t MemoryBytes() const;
 };
 using SnapshotRef = std::shared_ptr<const Snapshot>;
 

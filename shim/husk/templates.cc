@@ -10,6 +10,9 @@ namespace {
 // How long a tag is taken to mean the same image.
 constexpr auto kResolutionLifetime = std::chrono::minutes(5);
 
+// About what a guest kernel touches as it boots, beside the 1/64 of memory that describes pages.
+constexpr uint64_t kBootBytes = uint64_t{128} << 20;
+
 using ImageRef = std::shared_ptr<const store::Image>;
 
 bool Unused(const std::string& /*digest*/, const ImageRef& image) { return image.use_count() == 1; }
@@ -43,6 +46,8 @@ Result<Template> Templates::Build(const ImageSource& source, const std::string& 
   const ImageRef image = TRY(Because(Failure::IMAGE_PULL_FAILED, images_.Get(digest, fetch)));
 
   const auto start = Clock::now();
+  const Capacity::Promise booting =
+      TRY(capacity_.Reserve(kBootBytes + source.shape().memory_bytes() / 64));
   const Berth berth = TRY(pool_.Take());
   Snapshot snapshot = TRY(BootTemplate(options_, *berth.vmm, *image, source.shape()));
   LogInfo("booted a template of ", Printable(source.reference()), " in ", MicrosSince(start) / 1000,
@@ -55,6 +60,25 @@ void Templates::Drop(const std::string& ns) {
   resolutions_.DropIf(in_namespace);
   templates_.DropIf(in_namespace);
   images_.DropIf(Unused);
+}
+
+uint64_t Templates::UnusedBytes() {
+  uint64_t bytes = 0;
+  templates_.ForEach([&](const Key&, const Template& each) {
+    if (each.snapshot.use_count() == 1) bytes += each.snapshot->MemoryBytes();
+  });
+  return bytes;
+}
+
+bool Templates::Evict() {
+  bool found = false;
+  templates_.DropIf([&](const Key& key, const Template& each) {
+    if (each.snapshot.use_count() > 1 || std::exchange(found, true)) return false;
+    LogInfo("evicted a template of ", std::get<1>(key), " in namespace ", std::get<0>(key));
+    return true;
+  });
+  images_.DropIf(Unused);
+  return found;
 }
 
 std::vector<std::pair<std::string, SnapshotRef>> Templates::List() {

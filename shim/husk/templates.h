@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "shim/husk/capacity.h"
 #include "shim/husk/dormant_pool.h"
 #include "shim/husk/memo.h"
 #include "shim/husk/snapshot.h"
@@ -17,11 +18,16 @@ struct Template {
 // Thread-safe.
 class Templates {
  public:
-  Templates(const Options& options, DormantPool& pool) : options_(options), pool_(pool) {}
+  Templates(const Options& options, DormantPool& pool, Capacity& capacity)
+      : options_(options), pool_(pool), capacity_(capacity) {}
 
   // Pulls and boots only what the node doesn't have.
   Result<Template> Get(const std::string& ns, const ImageSource& source);
   void Drop(const std::string& ns);
+  // Of those that no VM has started from directly and still runs.
+  uint64_t UnusedBytes();
+  // Drops one of those, if there is any.
+  bool Evict();
   // With their namespaces.
   std::vector<std::pair<std::string, SnapshotRef>> List();
 
@@ -38,6 +44,7 @@ class Templates {
 
   const Options& options_;
   DormantPool& pool_;
+  Capacity& capacity_;
   // By reference and credentials. Each namespace asks the registry for itself, so an image that
   // another has pulled is used only by one that could pull it too.
   Memo<Key, Resolution> resolutions_;

@@ -63,6 +63,17 @@ VmmProcess::~VmmProcess() {
   std::filesystem::remove_all(directory_, ignored);
 }
 
+Result<> VmmProcess::MakeParentCgroup(const Options& options) {
+  TRY(MakeDirectories(options.cgroup));
+  TRY(WriteFile(options.cgroup + "/../cgroup.subtree_control", "+memory")
+          .In("limit guests' memory, which needs cgroup v2"));
+  const uint64_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (total <= options.reserved_memory_bytes) {
+    return Fail("--reserved-memory leaves nothing of the node's ", total >> 20, " MiB");
+  }
+  return WriteFile(options.cgroup + "/memory.max", Cat(total - options.reserved_memory_bytes));
+}
+
 Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Fd tap) {
   std::unique_ptr<VmmProcess> vmm(new VmmProcess(options, Hex(TRY(RandomBytes(8)))));
   {
@@ -77,6 +88,8 @@ Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Fd
                         .fds = {-1, log.get(), log.get(), listener.get(), cgroup.get(), tap.get()},
                         .new_session = true}));
   }
+  // If other pods leave the node short after all, the kernel ends a guest and not the kubelet.
+  TRY(WriteFile(Cat("/proc/", vmm->process_->pid(), "/oom_score_adj"), "1000"));
   // Any reply shows that it is ready.
   if (const auto reply = vmm->Call({}, {}, After(kStartTimeout)); !reply) {
     return Fail("the VMM did not start (", reply.error().message, "): ", vmm->LastWords());

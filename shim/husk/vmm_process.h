@@ -14,6 +14,8 @@ namespace ramet::husk {
 // Destruction kills the process and removes what it had. Thread-safe.
 class VmmProcess {
  public:
+  // The one that all VMMs' cgroups go in. Together they never take the node's reserve of memory.
+  static Result<> MakeParentCgroup(const Options& options);
   // Returns when it is dormant.
   static Result<std::unique_ptr<VmmProcess>> Spawn(const Options& options, Fd tap);
   // One that an earlier husk started.

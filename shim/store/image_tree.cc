@@ -53,19 +53,20 @@ Result<TreeSize> Measure(std::string tree) {
   return size;
 }
 
-Result<> CheckSize(const std::string& directory, TreeSize limit) {
+Result<TreeSize> CheckSize(const std::string& directory, TreeSize limit) {
   const TreeSize size = TRY(Measure(directory));
   if (size.bytes > limit.bytes) return Fail("it is larger than ", limit.bytes >> 20, " MiB");
   if (size.files > limit.files) return Fail("it has more than ", limit.files, " files");
-  return {};
+  return size;
 }
 
 Result<int> Supervise(const Process& process, const std::string& directory, TreeSize limit,
-                      Deadline deadline) {
+                      Deadline deadline, const std::function<void(TreeSize)>& measured) {
   for (Clock::duration rest = seconds(1);;) {
     Result<int> code = process.Wait(std::min(deadline, After(rest)));
     const Clock::time_point start = Clock::now();
-    TRY(CheckSize(directory, limit));
+    const TreeSize size = TRY(CheckSize(directory, limit));
+    if (measured) measured(size);
     if (code || code.error().code != ETIMEDOUT || start >= deadline) return code;
     // Measuring takes at most a tenth of the time.
     rest = std::max<Clock::duration>(seconds(1), 10 * (Clock::now() - start));
@@ -88,13 +89,13 @@ Result<> Format(const std::string& disk, uint64_t bytes, const std::vector<std::
 }  // namespace
 
 Result<> RunFilling(Command command, const std::string& directory, TreeSize limit,
-                    Deadline deadline) {
+                    Deadline deadline, const std::function<void(TreeSize)>& measured) {
   // The log counts towards the limit too.
   const std::string log_path = directory + "/log";
   const Fd log = TRY(Open(log_path, O_WRONLY | O_CREAT | O_TRUNC));
   command.fds = {-1, -1, log.get()};
   const Process process = TRY(Process::Spawn(command));
-  const Result<int> code = Supervise(process, directory, limit, deadline);
+  const Result<int> code = Supervise(process, directory, limit, deadline, measured);
   if (!code) {
     process.Kill();
     (void)process.Wait(After(seconds(10)));

@@ -1,6 +1,7 @@
 // Directory trees made from untrusted images, and the ext4 file systems made of them.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "lib/base/process.h"
@@ -15,9 +16,10 @@ struct TreeSize {
 
 inline constexpr TreeSize kMaxImageSize{.bytes = uint64_t{64} << 30, .files = 4'000'000};
 
-// Runs a program that fills `directory`, and kills it if that outgrows `limit`.
+// Runs a program that fills `directory`, and kills it if that outgrows `limit`. `measured` hears
+// of the size now and then.
 Result<> RunFilling(Command command, const std::string& directory, TreeSize limit,
-                    Deadline deadline);
+                    Deadline deadline, const std::function<void(TreeSize)>& measured = {});
 
 // Makes the file `disk`: a sparse ext4 that holds `tree` with little to spare, and can grow.
 Result<> MakeExt4Of(const std::string& tree, const std::string& disk, Deadline deadline);

@@ -40,6 +40,8 @@ table inet ramet {
     type filter hook prerouting priority -150;
     iifname != $taps accept
     ct state invalid goto refuse
+    # The husk's own connections, to the ports of a sandbox's Service.
+    meta l4proto tcp ct direction reply socket transparent 1 accept
     ct state new tcp flags & (syn | ack | fin | rst) != syn goto refuse
     # Any gateway's address will do, since a forked process may remember its source's.
     ip daddr $slots ip daddr & 0.0.0.3 == 0.0.0.1 udp dport 53 goto dns
@@ -65,6 +67,7 @@ table inet ramet {
     type filter hook input priority -10;
     tcp dport $proxy_port socket transparent 1 goto admit
     udp dport $dns_port socket transparent 1 goto admit
+    iifname $taps meta l4proto tcp ct direction reply socket transparent 1 accept
     iifname $taps goto refuse
   }
 
@@ -155,7 +158,9 @@ Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, Serv
   return firewall;
 }
 
-Firewall::~Firewall() {
+Firewall::~Firewall() { StopGuarding(); }
+
+void Firewall::StopGuarding() {
   if (!guard_.joinable()) return;
   eventfd_write(stop_.get(), 1);
   guard_.join();
@@ -210,6 +215,12 @@ Result<> Firewall::Set(Address guest, const std::string& rules) {
 Result<> Firewall::DropInherited() {
   const std::scoped_lock lock(mutex_);
   return has_inherited_ ? Rebuild() : Result<>();
+}
+
+Result<> Firewall::Remove() {
+  StopGuarding();
+  const std::scoped_lock lock(mutex_);
+  return Run("add table inet ramet\ndelete table inet ramet\n");
 }
 
 Result<> Firewall::Rebuild() {

@@ -1,4 +1,4 @@
-// The nftables table `inet ramet`. It is never removed, so it holds while no husk runs, and it is
+// The nftables table `inet ramet`. It outlives the husk, so it holds while none runs, and it is
 // put back if something else removes it, as `nft flush ruleset` does.
 //
 // Its rules are the same for every tap. Only a guest that is allowed something has an entry of its
@@ -35,6 +35,8 @@ class Firewall {
   Result<> Set(Address guest, const std::string& rules);
   // Removes all that this object didn't set.
   Result<> DropInherited();
+  // Removes the table for good. For one thread.
+  Result<> Remove();
 
  private:
   struct Chain {
@@ -46,6 +48,7 @@ class Firewall {
 
   Firewall(std::string ruleset, std::string chain_prefix);
   void Guard(const Fd& watch);
+  void StopGuarding();
   // These need the lock.
   Result<> Rebuild();
   Result<> Run(const std::string& script);

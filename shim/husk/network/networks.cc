@@ -9,6 +9,7 @@
 #include "shim/husk/network/firewall.h"
 #include "shim/husk/network/name_service.h"
 #include "shim/husk/network/netlink.h"
+#include "shim/husk/network/tunnel.h"
 
 namespace ramet::husk {
 namespace {
@@ -124,6 +125,20 @@ class TapNetwork final : public Network {
     });
   }
 
+  Result<Fd> Connect(uint16_t port) const override {
+    Fd fd =
+        TRY(Own(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+    // The firewall lets a guest answer only such a socket.
+    SetOption(fd, SOL_IP, IP_TRANSPARENT, 1);
+    const sockaddr_in guest = SocketAddress(address(), port);
+    if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&guest), sizeof guest) < 0 &&
+        errno != EINPROGRESS) {
+      return Errno("connect to the guest");
+    }
+    TRY(Poll(fd.get(), POLLOUT, After(std::chrono::seconds(10))).In("connect to the guest"));
+    return fd;
+  }
+
   Result<Policy> Apply(const Egress& egress) {
     Policy policy = TRY(Policy::Create(node_.plan, egress));
     TRY(node_.firewall->Set(address(), policy.NftRules()));
@@ -172,6 +187,8 @@ class TapNetworks final : public Networks {
     TRY(network->Apply(egress));
     return {std::move(network)};
   }
+
+  Result<> Remove() override { return node_.firewall->Remove(); }
 
  private:
   Node node_;

@@ -34,6 +34,8 @@ class Network {
   virtual Fd TakeTap() = 0;
   // Replaces the rules. A network starts with none, so nothing gets out.
   virtual Result<> SetEgress(const Egress& egress) = 0;
+  // A TCP connection to the guest, which doesn't block. No other program on the node can make one.
+  virtual Result<Fd> Connect(uint16_t port) const = 0;
 };
 
 // Outlives its Networks. Thread-safe.
@@ -46,6 +48,8 @@ class Networks {
   virtual Result<std::unique_ptr<Network>> Make() = 0;
   // The network of a VM that outlived the last husk. All are adopted before the first Make.
   virtual Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const Egress& egress) = 0;
+  // Takes the rules off the node. No guest may be left.
+  virtual Result<> Remove() = 0;
 };
 
 }  // namespace ramet::husk

@@ -106,15 +106,24 @@ bool Tunnel::CheckGreeting(const Policy& policy) {
   return greeted_;
 }
 
-Tunnel::Stream Tunnel::Copy(const Fd& from, const Fd& to) const {
+Passing PassOn(const Fd& from, const Fd& to) {
   std::array<char, kChunkBytes> buffer;
+  ssize_t count = recv(from.get(), buffer.data(), buffer.size(), MSG_PEEK);
+  if (count == 0) return shutdown(to.get(), SHUT_WR) == 0 ? Passing::kEnded : Passing::kFailed;
+  if (count < 0) return errno == EAGAIN ? Passing::kDrained : Passing::kFailed;
+  count = send(to.get(), buffer.data(), count, MSG_NOSIGNAL);
+  if (count < 0) return errno == EAGAIN ? Passing::kBlocked : Passing::kFailed;
+  // On a TCP socket this discards without copying.
+  const bool discarded = recv(from.get(), buffer.data(), count, MSG_TRUNC) == count;
+  return discarded ? Passing::kMoved : Passing::kFailed;
+}
+
+Tunnel::Stream Tunnel::Copy(const Fd& from, const Fd& to) const {
   for (int chunk = 0; chunk < kChunksPerTurn; ++chunk) {
-    ssize_t count = recv(from.get(), buffer.data(), buffer.size(), MSG_PEEK);
-    if (count == 0) return shutdown(to.get(), SHUT_WR) == 0 ? Stream::kEnded : Stream::kFailed;
-    if (count > 0) count = send(to.get(), buffer.data(), count, MSG_NOSIGNAL);
-    if (count < 0) return errno == EAGAIN ? Stream::kOpen : Stream::kFailed;
-    // On a TCP socket this discards without copying.
-    if (recv(from.get(), buffer.data(), count, MSG_TRUNC) != count) return Stream::kFailed;
+    const Passing passed = PassOn(from, to);
+    if (passed == Passing::kEnded) return Stream::kEnded;
+    if (passed == Passing::kFailed) return Stream::kFailed;
+    if (passed != Passing::kMoved) return Stream::kOpen;
   }
   // Renewing an edge-triggered watch reports the socket again.
   return Watch(EPOLL_CTL_MOD, from) ? Stream::kOpen : Stream::kFailed;

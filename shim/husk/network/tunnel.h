@@ -52,6 +52,13 @@ class Tunnel {
   Stream down_ = Stream::kOpen;
 };
 
+// What became of one stream's next bytes. kDrained means that its sender has no more for now, and
+// kBlocked that its receiver has no room.
+enum class Passing : uint8_t { kMoved, kDrained, kBlocked, kEnded, kFailed };
+
+// Between sockets that don't block. Bytes leave `from` only once `to` has taken them.
+Passing PassOn(const Fd& from, const Fd& to);
+
 template <typename T>
 bool SetOption(const Fd& socket, int level, int name, T value) {
   return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;

@@ -18,7 +18,8 @@ Result<> PushArtifact(const Registry& registry, const Folder& folder) {
   return {};
 }
 
-Result<Blob> PullArtifact(const Registry& registry, const Folder& folder) {
+Result<Blob> PullArtifact(const Registry& registry, const Folder& folder,
+                          const Progress& progress) {
   const std::string text = TRY(registry.Manifest(registry.reference().digest));
   const Manifest manifest = TRY(ParseManifest(text));
   TRY(folder.Create());
@@ -45,7 +46,10 @@ Result<Blob> PullArtifact(const Registry& registry, const Folder& folder) {
   const TreeSize limit{.bytes = manifest.TotalBytes() + (uint64_t{64} << 20), .files = 1024};
   TRY(RunFilling(
       registry.Copy({"--preserve-digests", registry.Name(digest.digest), "oci:" + work.path()}),
-      work.path(), limit, After(kTransferTimeout)));
+      work.path(), limit, After(kTransferTimeout), [&](TreeSize size) {
+        const uint64_t had = manifest.TotalBytes() - missing_bytes;
+        progress(std::min(size.bytes - std::min(size.bytes, had), missing_bytes), missing_bytes);
+      }));
   for (const Blob& blob : missing) TRY(folder.Admit(staged(blob), blob));
   return digest;
 }

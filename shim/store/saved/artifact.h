@@ -2,13 +2,13 @@
 #pragma once
 
 #include "shim/store/registry.h"
-#include "shim/store/saved/folder.h"
+#include "shim/store/saved/vault.h"
 
 namespace ramet::store {
 
 Result<> PushArtifact(const Registry& registry, const Folder& folder);
 
 // Fills the folder, and returns the manifest's digest. Every blob that moved has been verified.
-Result<Blob> PullArtifact(const Registry& registry, const Folder& folder);
+Result<Blob> PullArtifact(const Registry& registry, const Folder& folder, const Progress& progress);
 
 }  // namespace ramet::store
