@@ -73,6 +73,7 @@ std::unique_ptr<Command> BranchDiffCommand();
 std::unique_ptr<Command> BranchPruneCommand();
 std::unique_ptr<Command> BranchExportCommand();
 std::unique_ptr<Command> BranchImportCommand();
+std::unique_ptr<Command> DoctorCommand();
 std::unique_ptr<Command> VersionCommand();
 
 inline Option TimeoutOption(std::optional<std::string>& value) {

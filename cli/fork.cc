@@ -88,11 +88,7 @@ class Fork : public Command {
     const std::string source = SandboxName(source_.value_or(""));
     Json manifest = TRY(Manifest(source));
     const Deadline deadline = TRY(ParseDeadline(timeout_));
-    if (dry_run_) {
-      if (globals.ns) manifest["metadata"]["namespace"] = *globals.ns;
-      TRY(Write(STDOUT_FILENO, Render(manifest, globals.output.value_or("yaml"))));
-      return 0;
-    }
+    if (dry_run_) return PrintManifest(std::move(manifest), globals);
 
     const Cluster cluster = TRY(globals.Connect());
     // The operator would wait minutes for a misspelt source to appear.

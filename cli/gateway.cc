@@ -66,6 +66,12 @@ Result<std::string> ReadToken(const Cluster& cluster, const Json& object) {
   return http::DecodeBase64(StringAt(secret, {"data", "token"})).In(ref.name);
 }
 
+Result<> PingGateway(const kube::Client& client) {
+  const Result<std::string> reply =
+      client.Send({.path = Cat(kProxy, "/livez"), .patience = kCallPatience});
+  return reply ? Result<>() : Explain(reply.error());
+}
+
 Result<std::string> SendToGateway(const kube::Client& client, kube::Request request) {
   request.method = "POST";
   request.path.insert(0, kProxy);

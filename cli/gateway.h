@@ -35,6 +35,8 @@ inline constexpr int kNoSuchProgram = ENOEXEC;
 
 // The token of a Sandbox or a Branch.
 Result<std::string> ReadToken(const Cluster& cluster, const kube::Json& object);
+// Whether it answers at all.
+Result<> PingGateway(const kube::Client& client);
 // POSTs `request`, whose path is the gateway's own.
 Result<std::string> SendToGateway(const kube::Client& client, kube::Request request);
 

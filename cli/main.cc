@@ -107,7 +107,7 @@ int Main(const std::vector<std::string>& arguments) {
   for (const auto make :
        {ExecCommand, ForkCommand, SuspendCommand, ResumeCommand, RollbackCommand,
         BranchCreateCommand, BranchListCommand, BranchDiffCommand, BranchPruneCommand,
-        BranchExportCommand, BranchImportCommand, VersionCommand}) {
+        BranchExportCommand, BranchImportCommand, DoctorCommand, VersionCommand}) {
     entries.push_back(Register(app, make(), globals));
   }
   app.footer("`kubectl ramet COMMAND --help` has a command's flags, and examples.");

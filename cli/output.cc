@@ -102,4 +102,10 @@ std::string Render(const kube::Json& json, const std::string& format) {
   return Cat(yaml.c_str(), '\n');
 }
 
+Result<int> PrintManifest(kube::Json manifest, const Globals& globals) {
+  if (globals.ns) manifest["metadata"]["namespace"] = *globals.ns;
+  TRY(Write(STDOUT_FILENO, Render(manifest, globals.output.value_or("yaml"))));
+  return 0;
+}
+
 }  // namespace ramet::cli

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/kube/json.h"
+#include "cli/command.h"
 
 namespace ramet::cli {
 
@@ -19,6 +19,9 @@ void Tell(const std::string& line);
 std::string Table(const std::vector<std::vector<std::string>>& rows);
 // "1.5Gi", to three digits.
 std::string FormatBytes(uint64_t bytes);
+
+// For --dry-run.
+Result<int> PrintManifest(kube::Json manifest, const Globals& globals);
 
 // `format` is "json" or "yaml". Keys are sorted, as kubectl's are.
 std::string Render(const kube::Json& json, const std::string& format);

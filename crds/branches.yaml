@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: branches.ramet.dev
+  annotations:
+    # Deleting this would delete every object of the kind.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
 spec:
   group: ramet.dev
   scope: Namespaced
@@ -10,6 +14,7 @@ spec:
     listKind: BranchList
     plural: branches
     singular: branch
+    shortNames: [br]
     categories: [ramet]
   versions:
     - name: v1

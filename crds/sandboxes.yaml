@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: sandboxes.ramet.dev
+  annotations:
+    # Deleting this would delete every object of the kind.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
 spec:
   group: ramet.dev
   scope: Namespaced
@@ -26,6 +30,8 @@ spec:
         - jsonPath: .status.phase
         - jsonPath: .status.nodeName
         - jsonPath: .spec.source.fromSandbox.name
+        - jsonPath: .spec.source.fromBranch.name
+        - jsonPath: .spec.source.fromPool.name
       additionalPrinterColumns:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
@@ -33,6 +39,7 @@ spec:
         - {name: Children, type: integer, jsonPath: .status.readyReplicas}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Branch, type: string, priority: 1, jsonPath: .status.branch}
+        - {name: Pool, type: string, priority: 1, jsonPath: .spec.source.fromPool.name}
         - {name: Image, type: string, priority: 1, jsonPath: .spec.source.image}
         - {name: Node, type: string, priority: 1, jsonPath: .status.nodeName}
         - {name: Pause, type: string, priority: 1, jsonPath: .status.forkPoint.pause}
@@ -43,8 +50,8 @@ spec:
       schema:
         openAPIV3Schema:
           description: >-
-            A Linux microVM, started from an image or a Branch, or forked from a running Sandbox. With
-            spec.replicas it is a group, which forks its source once and owns a Sandbox for each copy.
+            A Linux microVM, started from an image, a pool or a Branch, or forked from a running Sandbox.
+            With spec.replicas it is a group, which forks its source once and owns a Sandbox for each copy.
           type: object
           required: [spec]
           x-kubernetes-validations:
@@ -54,14 +61,17 @@ spec:
                 !has(self.spec.source.fromSandbox) ||
                 self.spec.source.fromSandbox.name != self.metadata.name
               message: a Sandbox can't be forked from itself; give the fork another name
+            - rule: >-
+                !has(self.spec.ports) || self.metadata.name.matches('^[a-z][-a-z0-9]*$')
+              message: with ports the name is also a Service's, so it must begin with a letter and have no dots
           properties:
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
             spec:
               description: >-
-                What to run. Only network, suspend, idleTimeout, ttl, forkPointRetention and the
-                number of replicas can change.
+                What to run. Only network, ports, suspend, idleTimeout, ttl, ttlSecondsAfterFinished,
+                forkPointRetention and the number of replicas can change.
               type: object
               required: [source]
               x-kubernetes-validations:
@@ -77,7 +87,7 @@ spec:
                 - rule: has(self.source.image) || !has(self.imagePullSecrets)
                   fieldPath: .imagePullSecrets
                   message: imagePullSecrets goes with source.image only; a fork pulls nothing
-                - rule: '!has(self.source.image) || !has(self.replicas)'
+                - rule: has(self.source.fromSandbox) || has(self.source.fromBranch) || !has(self.replicas)
                   fieldPath: .replicas
                   message: replicas goes with fromSandbox or fromBranch; start one Sandbox and fork it
                 - rule: has(self.replicas) == has(oldSelf.replicas)
@@ -100,6 +110,8 @@ spec:
                   message: imagePullSecrets is immutable
                 - rule: has(self.secretFiles) == has(oldSelf.secretFiles)
                   message: secretFiles is immutable
+                - rule: has(self.nodeSelector) == has(oldSelf.nodeSelector)
+                  message: nodeSelector is immutable
               properties:
                 source:
                   description: Where the VM comes from. Give exactly one.
@@ -107,8 +119,9 @@ spec:
                   x-kubernetes-validations:
                     - {rule: self == oldSelf, message: source is immutable}
                     - rule: >-
-                        [has(self.image), has(self.fromSandbox), has(self.fromBranch)].exists_one(x, x)
-                      message: give exactly one of image, fromSandbox and fromBranch
+                        [has(self.image), has(self.fromSandbox), has(self.fromBranch),
+                        has(self.fromPool)].exists_one(x, x)
+                      message: give exactly one of image, fromSandbox, fromBranch and fromPool
                   properties:
                     image:
                       description: An OCI image for linux/amd64, such as python:3.12-slim.
@@ -132,6 +145,16 @@ spec:
                       properties:
                         name:
                           description: The Branch's name.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    fromPool:
+                      description: A SandboxPool in this namespace, to claim a member of.
+                      type: object
+                      required: [name]
+                      properties:
+                        name:
+                          description: The SandboxPool's name.
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -438,6 +461,45 @@ spec:
                         self.matches('^([0-9]{1,9}([.][0-9]+)?(ms|s|m|h))+$') &&
                         duration(self) >= duration('1s') && duration(self) <= duration('8760h')
                       message: ttl must be from 1s to 8760h, in h, m or s, such as 90s or 1h30m
+                ttlSecondsAfterFinished:
+                  description: >-
+                    Deletes the object this long after it has expired or failed. Don't set it on one
+                    that a GitOps tool manages, which would apply it again and so start it again.
+                  type: integer
+                  minimum: 0
+                  maximum: 31536000
+                ports:
+                  description: >-
+                    TCP ports of the guest, which a Service of the sandbox's name leads to. Each child
+                    of a group gets its own.
+                  type: array
+                  minItems: 1
+                  maxItems: 16
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [port]
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.size() == 1 ||
+                        self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))
+                      message: with more than one port, each needs a name of its own
+                  items:
+                    type: object
+                    required: [port]
+                    properties:
+                      name:
+                        description: The port's name in the Service, a DNS label.
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      port: *port
+                nodeSelector:
+                  description: >-
+                    Labels that its node must have. Without it, a fork or a claim has its source's.
+                  type: object
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: nodeSelector is immutable}
+                  maxProperties: 32
+                  additionalProperties: {type: string, maxLength: 63}
                 replicas:
                   description: >-
                     Makes this a group of that many forks, all of one instant. The number can change,
@@ -576,6 +638,14 @@ spec:
                   description: When it was first Ready, from which ttl counts.
                   type: string
                   format: date-time
+                finishTime:
+                  description: When it expired or failed, from which ttlSecondsAfterFinished counts.
+                  type: string
+                  format: date-time
+                nodeSelector:
+                  description: The selector that applies, which is its own or else its source's.
+                  type: object
+                  additionalProperties: {type: string}
                 tokenSecretName:
                   description: The Secret whose key "token" opens this sandbox at the gateway.
                   type: string

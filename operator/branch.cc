@@ -42,13 +42,9 @@ Step<husk::Artifact> MakeArtifact(Visit& visit, const Branch& branch,
 // Passes if it is time for an attempt.
 Step<> CheckLastTransfer(Visit& visit, const Node& node, const Branch& branch,
                          std::string_view job) {
-  const auto last = node.FindFailure(branch.uid, job);
-  if (!last || Clock::now() >= last->at + kBetweenTransfers) return {};
-  if (!last->message) return last->message.error();
-  const Outcome why = OutcomeOf(*last->message);
-  return last->message->reason() == husk::Failure::REGISTRY_FAILED
-             ? visit.WaitFor(why.reason, why.message)
-             : why;
+  Step<> due = BackOff(visit, node, branch.uid, job, kBetweenTransfers);
+  if (due || due.error().reason != "RegistryFailed") return due;
+  return visit.WaitFor(due.error().reason, due.error().message);
 }
 
 Outcome Capture(BranchPass& pass, const std::string& name) {
@@ -80,7 +76,9 @@ Step<NodePtr> PlaceCopy(BranchPass& pass) {
   for (const NodePtr& node : pass.world.nodes.All()) {
     if (node->Busy(pass.branch.uid)) return node;
   }
-  return Place(pass);
+  const Ranking ranking = Rank(pass.world, {});
+  if (ranking.nodes.empty()) return ranking.NoCapacity(pass);
+  return ranking.nodes.front();
 }
 
 Outcome Begin(BranchPass& pass) {
@@ -114,11 +112,9 @@ Step<> Make(BranchPass& pass) {
     return pass.WaitFor("AwaitingUpload", "kubectl ramet branch import sends its contents.",
                         kUploadPatience);
   }
-  const std::string progress =
-      Cat(": ", copy->done_bytes() >> 20, " of ", copy->total_bytes() >> 20, " MiB");
-  return Outcome(
-      Outcome::kProgress, "Saving",
-      Cat("Writing it on node ", node->name(), copy->total_bytes() > 0 ? progress : "", "."));
+  if (!pass.branch.spec.source.artifact.empty()) return Pull(pass, pass.branch, *node);
+  return Outcome(Outcome::kProgress, "Saving",
+                 Cat("Writing it on node ", node->name(), ProgressOf(*copy), "."));
 }
 
 // A node that serves it. If there is none, and a registry has it, it is pulled again.
@@ -127,7 +123,9 @@ Step<NodePtr> KeepCopy(BranchPass& pass) {
   if (const std::vector<NodePtr> nodes = pass.world.nodes.Serving(branch.uid); !nodes.empty()) {
     pass.status.nodes.clear();
     for (const NodePtr& node : nodes) pass.status.nodes.push_back(node->name());
-    return nodes.front();
+    // Not one that is leaving, if there is a choice, since it may have to push the Branch.
+    return std::ranges::min(
+        nodes, {}, [&](const NodePtr& node) { return pass.world.nodes.IsCordoned(node->name()); });
   }
   const bool elsewhere = !PullReference(branch).empty();
   for (const std::string& name : pass.status.nodes) {
@@ -167,6 +165,9 @@ Step<> Publish(BranchPass& pass, Node& node) {
 
 Outcome Keep(BranchPass& pass) {
   const NodePtr node = TRY(KeepCopy(pass));
+  // It can be used all the while, so its conditions don't change for this.
+  (void)Rescue(pass, pass.branch.uid, {},
+               [&](Node& to) { return CopyBranch(pass, pass.branch, to); });
   TRY(Publish(pass, *node));
   const std::string& published = pass.status.published;
   return {Outcome::kReady, "Saved",
@@ -213,10 +214,10 @@ Outcome Pull(Visit& visit, const Branch& branch, Node& node) {
   const std::string reference = PullReference(branch);
   if (reference.empty()) {
     return {Outcome::kFailed, "BranchLost",
-            Cat("Branch ", branch.name, " isn't on node ", node.name(), ". Set its publish, so ",
-                "that it can be pulled there.")};
+            Cat("Branch ", branch.name, " is on no node that answers, and in no registry.")};
   }
-  if (!node.Busy(branch.uid)) {
+  const std::optional<husk::Branch> copy = node.FindBranch(branch.uid);
+  if (!copy && !node.Busy(branch.uid)) {
     TRY(CheckLastTransfer(visit, node, branch, Node::kMake));
     husk::MakeBranchRequest request;
     *request.mutable_ref() = RefOf(branch);
@@ -224,7 +225,9 @@ Outcome Pull(Visit& visit, const Branch& branch, Node& node) {
     *request.mutable_artifact() = TRY(MakeArtifact(visit, branch, reference));
     node.Attempt(request);
   }
-  return {Outcome::kProgress, "Pulling", Cat("Pulling ", reference, " to node ", node.name(), ".")};
+  return {Outcome::kProgress, "Pulling",
+          Cat("Pulling ", reference, " to node ", node.name(),
+              ProgressOf(copy.value_or(husk::Branch())), ".")};
 }
 
 Result<std::optional<Clock::duration>> Reconcile(const World& world, const Branch& branch) {

@@ -8,14 +8,18 @@
 
 namespace ramet::op {
 
+std::string ShortHash(std::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return Hex(digest.substr(0, 4));
+}
+
 std::string ChildName(std::string_view group, int64_t index) {
   constexpr size_t kLimit = 63;
   if (std::string name = Cat(group, "-", index); name.size() <= kLimit) return name;
 
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(group.data()), group.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  const std::string suffix = Cat("-", Hex(digest.substr(0, 3)), "-", index);
+  const std::string suffix = Cat("-", ShortHash(group).substr(0, 6), "-", index);
   std::string_view stem = group.substr(0, kLimit - suffix.size());
   if (stem.ends_with('.')) stem.remove_suffix(1);
   return Cat(stem, suffix);
@@ -25,6 +29,8 @@ Spec ChildSpec(const Spec& group) {
   Spec child = group;
   child.replicas.reset();
   child.ttl.clear();
+  child.ttl_seconds_after_finished.reset();
+  child.ports.clear();
   child.suspend = false;
   child.idle_timeout.clear();
   return child;
@@ -44,6 +50,8 @@ bool Admits(const Sandbox& group, const Sandbox& child) {
   Spec expected = ChildSpec(group.spec);
   expected.network = child.spec.network;
   expected.ttl = child.spec.ttl;
+  expected.ttl_seconds_after_finished = child.spec.ttl_seconds_after_finished;
+  expected.ports = child.spec.ports;
   expected.suspend = child.spec.suspend;
   expected.idle_timeout = child.spec.idle_timeout;
   expected.fork_point_retention = child.spec.fork_point_retention;

@@ -27,7 +27,39 @@ std::vector<std::string> IndexTerms(const Sandbox& sandbox) {
       branch && sandbox.status.phase <= Phase::kStarting) {
     terms.push_back(Cat("branch/", sandbox.ns, "/", branch->name));
   }
+  if (const auto& pool = sandbox.spec.source.from_pool;
+      pool && sandbox.status.phase <= Phase::kStarting) {
+    terms.push_back(Cat("pool/", sandbox.ns, "/", pool->name));
+    terms.push_back(Cat("branch/", sandbox.ns, "/", sandbox.status.branch));
+  }
   return terms;
+}
+
+template <typename T>
+std::shared_ptr<const T> First(const std::vector<std::shared_ptr<const T>>& found) {
+  return found.empty() ? nullptr : found.front();
+}
+
+Json OfPool(const Pool& pool, const char* kind, const std::string& name, Json spec) {
+  return {{"apiVersion", kSandboxes.api_version},
+          {"kind", kind},
+          {"metadata",
+           {{"name", name},
+            {"labels", {{kPoolLabel, pool.name}}},
+            {"ownerReferences", Json::array({OwnerReference(pool, Pool::kKind)})}}},
+          {"spec", std::move(spec)}};
+}
+
+template <typename T>
+Result<> DeleteAndRemember(const kube::Client& client, const kube::Resource& resource,
+                           const T& object, kube::Cache<T>& cache) {
+  const Result<Json> reply = client.Delete({resource, object.ns, object.name}, {.uid = object.uid});
+  if (!reply) {
+    if (kube::IsNotFound(reply.error()) || kube::IsConflict(reply.error())) return {};
+    return reply.error();
+  }
+  if (!kube::At(*reply, {"metadata", "finalizers"}).empty()) cache.Remember(*reply);
+  return {};
 }
 
 Json StatusUpdate(const kube::Object& object, const char* kind, Json status) {
@@ -44,29 +76,42 @@ Json FinalizerPatch(const kube::Object& object, bool present) {
   return {{"metadata", {{"finalizers", finalizers}, {"resourceVersion", object.resource_version}}}};
 }
 
-void Warn(const Error& error) { LogWarning(error.message); }
-
 }  // namespace
+
+Cluster::Namespace::Namespace(const Json& json) : Object(json) {
+  for (const auto& [key, value] : kube::At(json, {"metadata", "annotations"}).items()) {
+    if (key.starts_with("ramet.dev/")) annotations[key] = kube::StringAt(value, {});
+  }
+}
 
 Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
     : client_(client),
       sandboxes_(client, {.resource = kSandboxes},
-                 {.index = IndexTerms, .on_change = hooks.on_sandbox, .on_error = Warn}),
+                 {.index = IndexTerms, .on_change = hooks.on_sandbox, .on_error = LogError}),
       branches_(client, {.resource = kBranches},
-                {.index = [](const Branch& branch) { return std::vector{branch.uid}; },
+                {.index =
+                     [](const Branch& branch) {
+                       return std::vector{branch.uid, "owner/" + branch.owner_uid};
+                     },
                  .on_change = hooks.on_branch,
-                 .on_error = Warn}),
+                 .on_error = LogError}),
+      pools_(client, {.resource = kPools},
+             {.index = [](const Pool& pool) { return std::vector{pool.uid}; },
+              .on_change = hooks.on_pool,
+              .on_error = LogError}),
       namespaces_(client, {.resource = kube::kNamespaces, .metadata_only = true},
                   {.on_change =
                        [deleted = hooks.on_namespace_deleted](const auto&, const auto& after) {
-                         if (!after || after->deleting) deleted();
+                         if (deleted && (!after || after->deleting)) deleted();
                        },
-                   .on_error = Warn}) {}
+                   .on_error = LogError}) {}
 
 Result<> Cluster::Start(Deadline deadline) {
   sandboxes_.Start();
   branches_.Start();
+  pools_.Start();
   namespaces_.Start();
+  TRY(pools_.WaitForSync(deadline));
   TRY(branches_.WaitForSync(deadline));
   TRY(sandboxes_.WaitForSync(deadline));
   return namespaces_.WaitForSync(deadline);
@@ -77,11 +122,10 @@ SandboxPtr Cluster::Get(const std::string& ns, const std::string& name) const {
 }
 
 SandboxPtr Cluster::WithUid(const std::string& uid) const {
-  const std::vector<SandboxPtr> found = sandboxes_.Find("uid/" + uid);
-  return found.empty() ? nullptr : found.front();
+  return First(sandboxes_.Find("uid/" + uid));
 }
 
-std::vector<SandboxPtr> Cluster::OwnedBy(const Sandbox& owner) const {
+std::vector<SandboxPtr> Cluster::OwnedBy(const kube::Object& owner) const {
   return sandboxes_.Find(Cat("owner/", owner.ns, "/", owner.uid));
 }
 
@@ -90,12 +134,48 @@ std::vector<SandboxPtr> Cluster::WaitingFor(const Sandbox& source) const {
 }
 
 BranchPtr Cluster::BranchWithUid(const std::string& uid) const {
-  const std::vector<BranchPtr> found = branches_.Find(uid);
-  return found.empty() ? nullptr : found.front();
+  return First(branches_.Find(uid));
 }
 
 std::vector<SandboxPtr> Cluster::WaitingFor(const Branch& source) const {
   return sandboxes_.Find("branch/" + source.key());
+}
+
+PoolPtr Cluster::PoolWithUid(const std::string& uid) const { return First(pools_.Find(uid)); }
+
+std::vector<SandboxPtr> Cluster::WaitingFor(const Pool& source) const {
+  return sandboxes_.Find("pool/" + source.key());
+}
+
+std::vector<BranchPtr> Cluster::BranchesOf(const Pool& owner) const {
+  std::vector<BranchPtr> found = branches_.Find("owner/" + owner.uid);
+  std::erase_if(found, [&](const BranchPtr& branch) { return branch->ns != owner.ns; });
+  return found;
+}
+
+Result<> Cluster::CreateBuilder(const Pool& pool, const std::string& name) {
+  const Json builder = OfPool(pool, Sandbox::kKind, name, Encode(pool.builder));
+  sandboxes_.Remember(TRY(client_.Create(kSandboxes, pool.ns, builder)));
+  return {};
+}
+
+Result<> Cluster::CreateTemplate(const Pool& pool, const std::string& name) {
+  Json spec;
+  spec["source"]["fromSandbox"]["name"] = name;
+  Json branch = OfPool(pool, Branch::kKind, name, std::move(spec));
+  branch["metadata"]["labels"]["ramet.dev/keep"] = "true";
+  branches_.Remember(TRY(client_.Create(kBranches, pool.ns, branch)));
+  return {};
+}
+
+std::string Cluster::NamespaceAnnotation(const std::string& ns, const char* name) const {
+  const auto found = namespaces_.Get(ns);
+  return found && found->annotations.contains(name) ? found->annotations.at(name) : "";
+}
+
+Result<PoolPtr> Cluster::WriteStatus(const Pool& pool, const PoolStatus& status) {
+  const Json object = StatusUpdate(pool, Pool::kKind, Encode(status));
+  return pools_.Remember(TRY(client_.Update({kPools, pool.ns, pool.name, "status"}, object)));
 }
 
 Result<BranchPtr> Cluster::WriteStatus(const Branch& branch, const BranchStatus& status) {
@@ -154,14 +234,12 @@ Result<> Cluster::GiveNetwork(const Sandbox& group, const Sandbox& child) {
   return {};
 }
 
-Result<> Cluster::Delete(const Sandbox& child) {
-  const Result<Json> reply = client_.Delete(PlaceOf(child), {.uid = child.uid});
-  if (!reply) {
-    if (kube::IsNotFound(reply.error()) || kube::IsConflict(reply.error())) return {};
-    return reply.error();
-  }
-  if (!kube::At(*reply, {"metadata", "finalizers"}).empty()) sandboxes_.Remember(*reply);
-  return {};
+Result<> Cluster::Delete(const Sandbox& sandbox) {
+  return DeleteAndRemember(client_, kSandboxes, sandbox, sandboxes_);
+}
+
+Result<> Cluster::Delete(const Branch& branch) {
+  return DeleteAndRemember(client_, kBranches, branch, branches_);
 }
 
 Result<SecretData> Cluster::ReadSecret(const std::string& ns, const std::string& name) const {
@@ -175,7 +253,7 @@ Result<SecretData> Cluster::ReadSecret(const std::string& ns, const std::string&
 
 Result<std::set<std::string>> Cluster::ListUids(const std::string& ns) const {
   std::set<std::string> uids;
-  for (const kube::Resource& resource : {kSandboxes, kBranches}) {
+  for (const kube::Resource& resource : {kSandboxes, kBranches, kPools}) {
     TRY(client_.List({.resource = resource, .ns = ns, .metadata_only = true}, [&](Json& object) {
       uids.insert(kube::StringAt(object, {"metadata", "uid"}));
     }));

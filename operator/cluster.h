@@ -8,17 +8,19 @@
 
 #include "lib/kube/cache.h"
 #include "operator/branch.h"
+#include "operator/pool.h"
 #include "operator/translate.h"
 
 namespace ramet::op {
 
-// Sandboxes and Branches are read from caches that each write updates at once. Thread-safe.
+// Ramet's kinds are read from caches that each write updates at once. Thread-safe.
 class Cluster {
  public:
   struct Hooks {
     // Either can be null. It is also called for the operator's own writes.
     std::function<void(const SandboxPtr& before, const SandboxPtr& after)> on_sandbox;
     std::function<void(const BranchPtr& before, const BranchPtr& after)> on_branch;
+    std::function<void(const PoolPtr& before, const PoolPtr& after)> on_pool;
     std::function<void()> on_namespace_deleted;
   };
 
@@ -31,7 +33,7 @@ class Cluster {
   SandboxPtr WithUid(const std::string& uid) const;
   std::vector<SandboxPtr> All() const { return sandboxes_.All(); }
   // All that name it as their controller, truthfully or not.
-  std::vector<SandboxPtr> OwnedBy(const Sandbox& owner) const;
+  std::vector<SandboxPtr> OwnedBy(const kube::Object& owner) const;
   // The forks of it that haven't been captured yet.
   std::vector<SandboxPtr> WaitingFor(const Sandbox& source) const;
 
@@ -41,7 +43,20 @@ class Cluster {
   // Those that name it as their source, and don't run yet.
   std::vector<SandboxPtr> WaitingFor(const Branch& source) const;
 
-  // These four fail with a conflict if the object is out of date.
+  PoolPtr GetPool(const std::string& key) const { return pools_.Get(key); }
+  PoolPtr PoolWithUid(const std::string& uid) const;
+  std::vector<PoolPtr> AllPools() const { return pools_.All(); }
+  std::vector<SandboxPtr> WaitingFor(const Pool& source) const;
+  std::vector<BranchPtr> BranchesOf(const Pool& owner) const;
+  // A pool's builder, and the Branch of that, which has the same name.
+  Result<> CreateBuilder(const Pool& pool, const std::string& name);
+  Result<> CreateTemplate(const Pool& pool, const std::string& name);
+
+  // Empty if the namespace has none of that name.
+  std::string NamespaceAnnotation(const std::string& ns, const char* name) const;
+
+  // These five fail with a conflict if the object is out of date.
+  Result<PoolPtr> WriteStatus(const Pool& pool, const PoolStatus& status);
   Result<BranchPtr> WriteStatus(const Branch& branch, const BranchStatus& status);
   Result<BranchPtr> SetFinalizer(const Branch& branch, bool present);
   Result<SandboxPtr> WriteStatus(const Sandbox& sandbox, const Status& status);
@@ -49,22 +64,30 @@ class Cluster {
 
   // Returns whatever has the child's name, if that is taken.
   Result<SandboxPtr> CreateChild(const Sandbox& group, int64_t index);
-  // These two succeed if the child is gone.
+  // These three succeed if the object is gone.
   Result<> GiveNetwork(const Sandbox& group, const Sandbox& child);
-  Result<> Delete(const Sandbox& child);
+  Result<> Delete(const Sandbox& sandbox);
+  Result<> Delete(const Branch& branch);
 
   // The rest ask the API server itself.
   Result<SecretData> ReadSecret(const std::string& ns, const std::string& name) const;
-  // Of Sandboxes and Branches.
+  // Of all three kinds.
   Result<std::set<std::string>> ListUids(const std::string& ns) const;
   // Whether it is gone or being deleted. It asks only if the cache thinks so.
   Result<bool> NamespaceHasEnded(const std::string& ns) const;
 
  private:
+  struct Namespace : kube::Object {
+    explicit Namespace(const kube::Json& json);
+    // Only Ramet's.
+    Labels annotations;
+  };
+
   const kube::Client client_;
   kube::Cache<Sandbox> sandboxes_;
   kube::Cache<Branch> branches_;
-  kube::Cache<> namespaces_;
+  kube::Cache<Pool> pools_;
+  kube::Cache<Namespace> namespaces_;
 };
 
 // One configuration with the credentials of all the pull secrets; the first for a registry wins.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "operator/branch.h"
+#include "operator/pool.h"
 
 namespace ramet::op {
 namespace {
@@ -33,6 +34,12 @@ void Fields(Is<Source> auto& v, auto field) {
   field("image", v.image);
   field("fromSandbox", v.from_sandbox);
   field("fromBranch", v.from_branch);
+  field("fromPool", v.from_pool);
+}
+
+void Fields(Is<Port> auto& v, auto field) {
+  field("name", v.name);
+  field("port", v.port);
 }
 
 void Fields(Is<Resources> auto& v, auto field) {
@@ -90,6 +97,9 @@ void Fields(Is<Spec> auto& v, auto field) {
   field("suspend", v.suspend);
   field("idleTimeout", v.idle_timeout);
   field("ttl", v.ttl);
+  field("ttlSecondsAfterFinished", v.ttl_seconds_after_finished);
+  field("ports", v.ports);
+  field("nodeSelector", v.node_selector);
   field("replicas", v.replicas);
   field("forkPointRetention", v.fork_point_retention);
   field("secretInheritance", v.secret_inheritance);
@@ -174,6 +184,8 @@ void Fields(Is<Status> auto& v, auto field) {
   field("address", v.address);
   field("imageDigest", v.image_digest);
   field("readyTime", v.ready_time);
+  field("finishTime", v.finish_time);
+  field("nodeSelector", v.node_selector);
   field("tokenSecretName", v.token_secret_name);
   field("holdsSecrets", v.holds_secrets);
   field("exitCode", v.exit_code);
@@ -227,6 +239,16 @@ void Fields(Is<BranchStatus> auto& v, auto field) {
   field("tokenSecretName", v.token_secret_name);
 }
 
+void Fields(Is<PoolStatus> auto& v, auto field) {
+  StandingFields(v, field);
+  field("replicas", v.replicas);
+  field("readyReplicas", v.ready_replicas);
+  field("branch", v.branch);
+  field("templateDigest", v.template_digest);
+  field("nodes", v.nodes);
+  field("selector", v.selector);
+}
+
 // What is absent keeps its default.
 template <typename T>
 void Read(const Json& json, T& value) {
@@ -241,6 +263,8 @@ void Read(const Json& json, T& value) {
   } else if constexpr (std::same_as<T, Phase>) {
     const auto* found = std::ranges::find(kPhases, kube::StringAt(json, {}));
     if (found != kPhases.end()) value = static_cast<Phase>(found - kPhases.begin());
+  } else if constexpr (std::same_as<T, Labels>) {
+    for (const auto& [key, item] : json.items()) Read(item, value[key]);
   } else if constexpr (requires { value.has_value(); }) {
     Read(json, value.emplace());
   } else if constexpr (std::ranges::range<T>) {
@@ -253,7 +277,7 @@ void Read(const Json& json, T& value) {
 // Members that are unset, empty or false are left out.
 template <typename T>
 Json Write(const T& value) {
-  if constexpr (std::same_as<T, std::string> || std::integral<T>) {
+  if constexpr (std::same_as<T, std::string> || std::same_as<T, Labels> || std::integral<T>) {
     return value;
   } else if constexpr (std::same_as<T, Phase>) {
     return kPhases.at(static_cast<size_t>(value));
@@ -293,6 +317,16 @@ Branch::Branch(const Json& json) : Object(json) {
   Read(kube::At(json, {"status"}), status);
 }
 
+Pool::Pool(const Json& json) : Object(json) {
+  const Json& given = kube::At(json, {"spec", "template"});
+  Read(kube::At(json, {"spec", "replicas"}), replicas);
+  Read(given, builder);
+  Read(kube::At(given, {"image"}), builder.source.image);
+  Read(kube::At(given, {"init"}), builder.hooks);
+  Read(kube::At(json, {"status"}), status);
+}
+
+Json Encode(const PoolStatus& status) { return Write(status); }
 Json Encode(const BranchStatus& status) { return Write(status); }
 Json Encode(const Spec& spec) { return Write(spec); }
 Json Encode(const Status& status) { return Write(status); }

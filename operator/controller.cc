@@ -8,10 +8,14 @@ namespace {
 
 // A worker spends its time waiting for the API server. Slow calls to husks don't take one.
 constexpr int kWorkers = 32;
-// No Sandbox has this key, as it has no slash.
+// No Sandbox has these keys, as they have no slash.
 constexpr const char* kSweepKey = "sweep";
-// Goes before the key of a Branch. No namespace has a colon.
+constexpr const char* kSentinelsKey = "sentinels";
+// These go before the keys of the other kinds. No namespace has a colon.
 constexpr std::string_view kBranchMark = "branch:";
+constexpr std::string_view kPoolMark = "pool:";
+// For work that many changes bring on, and that nobody is waiting for.
+constexpr std::chrono::milliseconds kSoon{250};
 
 // Whether a pass has written this change, and so knows of it.
 bool OnlyStatusChanged(const Sandbox& before, const Sandbox& after) {
@@ -22,25 +26,43 @@ bool OnlyStatusChanged(const Sandbox& before, const Sandbox& after) {
 
 }  // namespace
 
-Controller::Controller(const kube::Client& client, const std::string& lease_namespace, TlsFiles tls)
-    : cluster_(client, {.on_sandbox = [this](const auto& before,
-                                             const auto& after) { OnSandbox(before, after); },
-                        .on_branch = [this](const auto& before,
-                                            const auto& after) { OnBranch(before, after); },
+Controller::Controller(const kube::Client& client, const Options& options)
+    : cluster_(client, {.on_sandbox = std::bind_front(&Controller::OnSandbox, this),
+                        .on_branch = std::bind_front(&Controller::OnBranch, this),
+                        .on_pool = std::bind_front(&Controller::OnPool, this),
                         .on_namespace_deleted = [this] { SweepSoon(); }}),
-      nodes_(client, lease_namespace, std::move(tls),
-             {.on_change = [this](const std::string& id) { OnUid(id); },
-              .on_connection = [this] { OnConnection(); },
+      nodes_(client, options.lease_namespace, options.tls_dir,
+             {.on_change =
+                  [this](const std::string& id) {
+                    OnUid(id);
+                    queue_.AddAfter(kSentinelsKey, kSoon);
+                  },
+              .on_connection = [this] { VisitAll(); },
               .on_templates = [this] { SweepSoon(); }}),
       tokens_(client, [this](const std::string& uid) { OnUid(uid); }),
       keys_(client),
-      events_(client) {}
+      events_(client),
+      quotas_(cluster_, nodes_, options.limits),
+      sentinels_(
+          client, options.lease_namespace, options.sentinels, nodes_,
+          [this](bool drain) { drain ? VisitAll() : queue_.AddAfter(kSentinelsKey, kSoon); }),
+      services_(client, [this](const std::string& uid) { OnUid(uid); }),
+      election_(client, {kube::kLeases, options.lease_namespace, kLeaderLease}, options.identity,
+                {.on_elected =
+                     [this] {
+                       LogInfo("this replica leads");
+                       VisitAll();
+                     },
+                 .on_error = LogError}) {}
 
 Result<> Controller::Start(Deadline deadline) {
   TRY(cluster_.Start(deadline));
   TRY(tokens_.Start(deadline));
   TRY(keys_.Start(deadline));
+  TRY(services_.Start(deadline));
+  TRY(sentinels_.Start(deadline));
   TRY(nodes_.Start(deadline));
+  election_.Start();
   for (int i = 0; i < kWorkers; ++i) workers_.emplace_back([this] { Work(); });
   return {};
 }
@@ -48,7 +70,10 @@ Result<> Controller::Start(Deadline deadline) {
 void Controller::OnSandbox(const SandboxPtr& before, const SandboxPtr& after) {
   const Sandbox& sandbox = after ? *after : *before;
   if (!before || !after || !OnlyStatusChanged(*before, *after)) queue_.Add(sandbox.key());
-  if (!after) SweepSoon();
+  const bool moved =
+      before && after && before->is_up() && before->status.node_name != after->status.node_name;
+  if (!after || moved) SweepSoon();
+  OnOwned(sandbox);
   for (const SandboxPtr& version : {before, after}) {
     if (version && !version->owner_name.empty()) {
       queue_.Add(kube::KeyOf(version->ns, version->owner_name));
@@ -65,7 +90,22 @@ void Controller::OnBranch(const BranchPtr& before, const BranchPtr& after) {
   const Branch& branch = after ? *after : *before;
   queue_.Add(Cat(kBranchMark, branch.key()));
   if (!after) SweepSoon();
+  OnOwned(branch);
   for (const SandboxPtr& sandbox : cluster_.WaitingFor(branch)) queue_.Add(sandbox->key());
+}
+
+void Controller::OnPool(const PoolPtr& before, const PoolPtr& after) {
+  const Pool& pool = after ? *after : *before;
+  queue_.Add(Cat(kPoolMark, pool.key()));
+  if (!after) SweepSoon();
+  if (before && after && before->status.branch == after->status.branch) return;
+  for (const SandboxPtr& claim : cluster_.WaitingFor(pool)) queue_.Add(claim->key());
+}
+
+void Controller::OnOwned(const kube::Object& object) {
+  if (const PoolPtr pool = cluster_.PoolWithUid(object.owner_uid)) {
+    queue_.Add(Cat(kPoolMark, pool->key()));
+  }
 }
 
 void Controller::OnUid(const std::string& uid) {
@@ -73,19 +113,23 @@ void Controller::OnUid(const std::string& uid) {
     queue_.Add(sandbox->key());
   } else if (const BranchPtr branch = cluster_.BranchWithUid(uid)) {
     queue_.Add(Cat(kBranchMark, branch->key()));
+  } else if (const PoolPtr pool = cluster_.PoolWithUid(uid)) {
+    queue_.AddAfter(Cat(kPoolMark, pool->key()), kSoon);
   } else {
     SweepSoon();
   }
 }
 
-void Controller::OnConnection() {
+void Controller::VisitAll() {
   for (const SandboxPtr& sandbox : cluster_.All()) queue_.Add(sandbox->key());
   for (const BranchPtr& branch : cluster_.AllBranches())
     queue_.Add(Cat(kBranchMark, branch->key()));
+  for (const PoolPtr& pool : cluster_.AllPools()) queue_.Add(Cat(kPoolMark, pool->key()));
+  queue_.Add(kSentinelsKey);
   SweepSoon();
 }
 
-void Controller::SweepSoon() { queue_.AddAfter(kSweepKey, std::chrono::milliseconds(250)); }
+void Controller::SweepSoon() { queue_.AddAfter(kSweepKey, kSoon); }
 
 void Controller::Work() {
   while (const std::optional<std::string> key = queue_.Next()) {
@@ -105,8 +149,15 @@ void Controller::Work() {
 
 Result<std::optional<Clock::duration>> Controller::Process(const std::string& key) {
   std::optional<Clock::duration> again;
+  // The key can be dropped, since a replica visits everything when it comes to lead.
+  if (!election_.leading()) return again;
   if (key == kSweepKey) {
     if (TRY(Sweep(world_))) again = kRecheck;
+  } else if (key == kSentinelsKey) {
+    if (TRY(sentinels_.Tend())) again = kRecheck;
+  } else if (key.starts_with(kPoolMark)) {
+    const PoolPtr pool = cluster_.GetPool(key.substr(kPoolMark.size()));
+    if (pool) again = TRY(Reconcile(world_, *pool));
   } else if (key.starts_with(kBranchMark)) {
     const BranchPtr branch = cluster_.GetBranch(key.substr(kBranchMark.size()));
     if (branch) again = TRY(Reconcile(world_, *branch));

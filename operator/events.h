@@ -6,8 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "lib/kube/client.h"
-#include "lib/kube/values.h"
+#include "lib/kube/event.h"
 
 namespace ramet::op {
 
@@ -15,17 +14,7 @@ namespace ramet::op {
 // waits for one. An Event that can't be posted is dropped. Thread-safe.
 class Events {
  public:
-  struct Event {
-    // The object that it is about.
-    std::string ns;
-    std::string name;
-    std::string uid;
-    bool warning = false;
-    std::string reason;
-    std::string note;
-    const char* kind = "Sandbox";
-    kube::Time time = std::chrono::system_clock::now();
-  };
+  using Event = kube::Event;
 
   explicit Events(kube::Client client);
   void Record(Event event);

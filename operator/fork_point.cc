@@ -41,9 +41,17 @@ Outcome Capture(Pass& pass) {
 Step<> EnsureForkPoint(Pass& pass) {
   if (pass.status.fork_snapshot_taken) return {};
   if (pass.sandbox.spec.source.from_branch) return PinBranch(pass);
-  const NodePtr node = pass.world.nodes.Holding(pass.sandbox.uid);
-  const auto fork_point = node ? node->FindForkPoint(pass.sandbox.uid) : std::nullopt;
+  const Sandbox& sandbox = pass.sandbox;
+  const std::vector<NodePtr> nodes = pass.world.nodes.All();
+  const auto found = std::ranges::find_if(
+      nodes, [&](const NodePtr& each) { return each->FindForkPoint(sandbox.uid).has_value(); });
+  const NodePtr node = found == nodes.end() ? nullptr : *found;
+  const auto fork_point = node ? node->FindForkPoint(sandbox.uid) : std::nullopt;
   if (!fork_point) return Capture(pass);
+  if (const SandboxPtr source = pass.world.cluster.WithUid(fork_point->source());
+      source && sandbox.spec.node_selector.empty()) {
+    pass.status.node_selector = source->status.node_selector;
+  }
 
   CrashPoint("after-capture");
   pass.status.node_name = node->name();
@@ -56,19 +64,26 @@ Step<> EnsureForkPoint(Pass& pass) {
   return {};
 }
 
-Step<NodePtr> ReachForkPoint(Pass& pass) {
+Step<husk::Shape> ReachForkPoint(Pass& pass) {
   const ForkPoint recorded = pass.status.fork_point.value_or(ForkPoint{});
-  if (!recorded.branch_uid.empty()) return ReachBranch(pass, recorded.branch_uid);
   const auto lost = [](std::string_view cause) {
     return Outcome(Outcome::kFailed, "ForkPointLost",
                    Cat(cause, " It is never taken twice; make a new fork."));
   };
+  if (!recorded.branch_uid.empty()) TRY(ReachBranch(pass, recorded.branch_uid));
   if (recorded.released) return lost("The fork point was freed after forkPointRetention.");
-  NodePtr node = TRY(Reach(pass, pass.status.node_name));
-  const auto held = node->FindForkPoint(recorded.id);
+  const std::string& id = recorded.branch_uid.empty() ? recorded.id : recorded.branch_uid;
+  if (const NodePtr home = HomeOf(pass.world, id)) {
+    return home->FindForkPoint(id).value_or(husk::ForkPoint()).shape();
+  }
+  if (const std::vector<NodePtr> copies = pass.world.nodes.Serving(id); !copies.empty()) {
+    return copies.front()->FindBranch(id).value_or(husk::Branch()).heritage().shape();
+  }
+  const NodePtr node = TRY(Reach(pass, pass.status.node_name));
+  const auto held = node->FindForkPoint(id);
   if (!held) return lost(Cat("Node ", node->name(), " no longer has the fork point."));
-  if (held->has_failure()) return OutcomeOf(held->failure());
-  return node;
+  // Without a failure, the node has connected during this pass, and so has brought on another.
+  return held->has_failure() ? OutcomeOf(held->failure()) : Outcome(Outcome::kUnchanged);
 }
 
 Step<> JoinGroup(Pass& pass) {
@@ -87,6 +102,7 @@ Step<> JoinGroup(Pass& pass) {
   pass.status.node_name = from.node_name;
   pass.status.fork_snapshot_taken = true;
   pass.status.fork_point = from.fork_point;
+  pass.status.node_selector = from.node_selector;
   pass.status.holds_secrets |= from.holds_secrets;
   return {};
 }

@@ -1,5 +1,6 @@
-// A Sandbox whose source is a Branch. It records the Branch's UID, so that all of a group's
-// children have one instant even if the name is given to another Branch.
+// A Sandbox whose source is a Branch, or a pool, whose template is one. It records the Branch's
+// UID, so that all of a group's children have one instant even if the name is given to another
+// Branch.
 
 #include "operator/pass.h"
 
@@ -23,11 +24,33 @@ Outcome Unavailable(Pass& pass, const Branch& branch) {
   return pass.WaitFor(stalled->reason, message);
 }
 
+Step<std::string> TemplateOf(Pass& pass, const std::string& name) {
+  const std::string& ns = pass.sandbox.ns;
+  const PoolPtr pool = pass.world.cluster.GetPool(kube::KeyOf(ns, name));
+  if (!pool || pool->deleting) {
+    return pass.WaitFor("SourceNotFound",
+                        Cat("There is no SandboxPool ", name, " in namespace ", ns, "."));
+  }
+  if (pool->status.branch.empty()) {
+    const Condition* stalled = FindCondition(pool->status, "Stalled");
+    return pass.WaitFor("SourceNotReady",
+                        Cat("SandboxPool ", name, " has no template yet.",
+                            stalled == nullptr ? "" : " " + stalled->message),
+                        kBranchPatience);
+  }
+  if (pass.sandbox.spec.node_selector.empty()) {
+    pass.status.node_selector = pool->builder.node_selector;
+  }
+  return pool->status.branch;
+}
+
 }  // namespace
 
 Step<> PinBranch(Pass& pass) {
   const Sandbox& sandbox = pass.sandbox;
-  const std::string name = sandbox.spec.source.from_branch.value_or(Named{}).name;
+  const Source& source = sandbox.spec.source;
+  const std::string name = source.from_pool ? TRY(TemplateOf(pass, source.from_pool->name))
+                                            : source.from_branch.value_or(Named{}).name;
   const BranchPtr branch = pass.world.cluster.GetBranch(kube::KeyOf(sandbox.ns, name));
   if (!branch || branch->deleting) {
     return pass.WaitFor("SourceNotFound",
@@ -47,14 +70,13 @@ Step<> PinBranch(Pass& pass) {
   return {};
 }
 
-Step<NodePtr> ReachBranch(Pass& pass, const std::string& uid) {
-  const BranchPtr branch = pass.world.cluster.BranchWithUid(uid);
+Step<BranchPtr> ReachBranch(Pass& pass, const std::string& uid) {
+  BranchPtr branch = pass.world.cluster.BranchWithUid(uid);
   if (!branch || branch->deleting) {
     return Outcome(Outcome::kFailed, "BranchLost", "The Branch has been deleted.");
   }
-  const std::vector<NodePtr> nodes = pass.world.nodes.Serving(uid);
-  if (nodes.empty()) return Unavailable(pass, *branch);
-  return std::ranges::min(nodes, {}, [](const NodePtr& node) { return node->List().memory_bytes; });
+  if (pass.world.nodes.Serving(uid).empty()) return Unavailable(pass, *branch);
+  return branch;
 }
 
 husk::BranchSource MakeBranchSource(const Visit& visit, const std::string& uid,

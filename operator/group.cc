@@ -264,6 +264,10 @@ Outcome ReconcileGroup(Pass& pass) {
   if (status.phase == Phase::kPending) status.phase = Phase::kStarting;
   status.holds_secrets |= HoldsSecrets(group);
   CheckRetention(pass);
+  if (status.fork_point && !status.fork_point->released) {
+    (void)Rescue(pass, group.uid, status.node_selector,
+                 [&](Node& to) { return CopyForkPoint(pass, group.uid, to); });
+  }
   TRY(Scale(pass));
 
   // An edit of the group is done when its children have followed. One of a child concerns only it.

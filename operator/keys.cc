@@ -16,16 +16,15 @@ constexpr size_t kKeyBytes = 32;
 
 }  // namespace
 
-Keys::Secret::Secret(const kube::Json& json) : Object(json) {
-  if (auto data = http::DecodeBase64(kube::StringAt(json, {"data", "key"}))) bytes = *data;
-}
+Keys::Secret::Secret(const kube::Json& json)
+    : Object(json), bytes(kube::SecretValue(json, "key")) {}
 
 Keys::Keys(const kube::Client& client)
     : client_(client),
       secrets_(client,
                {.resource = kube::kSecrets, .labels = Cat(kComponentLabel, "=", kComponent)},
                {.index = [](const Secret& secret) { return std::vector{secret.ns}; },
-                .on_error = [](const Error& error) { LogWarning(error.message); }}) {}
+                .on_error = LogError}) {}
 
 Result<> Keys::Start(Deadline deadline) {
   secrets_.Start();

@@ -1,69 +1,135 @@
-// ramet-operator: reconciles Sandboxes and Branches, and serves the gateway.
+// ramet-operator: reconciles Ramet's kinds, and serves the gateway.
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "lib/base/file.h"
+#include "lib/base/limits.h"
+#include "lib/rpc/tls.h"
 #include "operator/controller.h"
 #include "operator/gateway/gateway.h"
+#include "operator/issuer.h"
 #include "operator/log.h"
+#include "operator/uninstall.h"
 
 namespace ramet::op {
 namespace {
 
-struct Options {
-  std::string kubeconfig;
-  std::string tls_dir;
-  std::string lease_namespace = "ramet-system";
-  std::string gateway_listen = "0.0.0.0:8080";
+using namespace std::chrono_literals;
+
+constexpr auto kStartTimeout = 2min;
+constexpr auto kResignTimeout = 3s;
+
+struct Flags {
+  Options options;
+  std::string certificate_lifetime;
+  std::string drain_timeout = "30m";
+  std::string uninstall;
 };
 
 // Its threads are never joined, so it ends the process without unwinding.
-[[noreturn]] void Die(const Error& error) {
-  LogWarning(error.message);
-  _exit(1);
+[[noreturn]] void Exit(const Result<>& result) {
+  if (!result) LogError(result.error());
+  _exit(result ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-Result<> Run(const Options& options) {
-  TlsFiles tls;
-  tls.ca = TRY(ReadFile(options.tls_dir + "/ca.crt"));
-  tls.certificate = TRY(ReadFile(options.tls_dir + "/tls.crt"));
-  tls.key = TRY(ReadFile(options.tls_dir + "/tls.key"));
+Result<std::chrono::seconds> ParseSeconds(const char* flag, const std::string& text,
+                                          std::chrono::seconds least) {
+  const auto span =
+      std::chrono::ceil<std::chrono::seconds>(TRY(kube::ParseDuration(text).In(flag)));
+  if (span < least) return Fail(flag, " must be ", kube::FormatDuration(least), " or more");
+  return span;
+}
+
+// Returns once the directory has its first files.
+Result<> IssueCertificates(const kube::Client& client, const Flags& flags) {
+  const auto lifetime = TRY(ParseSeconds("--issue-certificates", flags.certificate_lifetime, 1min));
+  const auto renew = [=, options = flags.options] {
+    return RenewCertificates(client, options.lease_namespace, options.tls_dir, lifetime)
+        .In("renew certificates");
+  };
+  // At an install, the replicas race to make the Secrets.
+  for (const Deadline deadline = After(kStartTimeout);; std::this_thread::sleep_for(500ms)) {
+    Result<> renewed = renew();
+    if (renewed) break;
+    if (!kube::IsConflict(renewed.error()) || Clock::now() > deadline) return renewed;
+  }
+  if (!flags.uninstall.empty()) return {};
+  std::thread([=] {
+    for (;;) {
+      std::this_thread::sleep_for(std::min<std::chrono::seconds>(lifetime / 20, 1min));
+      if (const Result<> renewed = renew(); !renewed) LogError(renewed.error());
+    }
+  }).detach();
+  return {};
+}
+
+Result<> Run(Flags flags) {
+  Options& options = flags.options;
+  for (const std::string& limit : options.limits) TRY(Quotas::ParseLimit(limit).In("a --max flag"));
+  options.sentinels.drain_seconds =
+      TRY(ParseSeconds("--drain-timeout", flags.drain_timeout, 1s)).count();
+  if (options.identity.empty())
+    options.identity = Cat(kube::HostName(), "_", options.gateway_listen);
+  // Each of the gateway's streams takes a descriptor.
+  TRY(AllowAllDescriptors());
+
+  // Ending at any moment is safe. As PID 1 of a container it would ignore these signals by default.
+  static std::atomic<Controller*> running;
+  sigset_t endings;
+  sigemptyset(&endings);
+  for (const int number : {SIGTERM, SIGINT}) sigaddset(&endings, number);
+  pthread_sigmask(SIG_BLOCK, &endings, nullptr);
+  std::thread([endings] {
+    int number = 0;
+    sigwait(&endings, &number);
+    if (Controller* controller = running) {
+      std::thread([controller] {
+        controller->Resign();
+        Exit({});
+      }).detach();
+      std::this_thread::sleep_for(kResignTimeout);
+    }
+    Exit(Fail("stopped by a signal"));
+  }).detach();
+
   const kube::Config config = TRY(kube::LoadConfig(options.kubeconfig));
   const kube::Client client = TRY(kube::Client::Create(config, "ramet-operator"));
+  if (!flags.certificate_lifetime.empty()) TRY(IssueCertificates(client, flags));
+  TRY(rpc::CheckTlsDirectory(options.tls_dir));
+  if (!flags.uninstall.empty()) return Uninstall(client, options, flags.uninstall == "clean");
 
-  // Each of the gateway's streams takes a descriptor.
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) < 0) return Errno("read the limit on descriptors");
-  files.rlim_cur = files.rlim_max;
-  if (setrlimit(RLIMIT_NOFILE, &files) < 0) return Errno("raise the limit on descriptors");
-
-  Controller controller(client, options.lease_namespace, std::move(tls));
-  if (const auto started = controller.Start(After(std::chrono::minutes(2))); !started) {
-    Die(started.error());
-  }
-  Die(ServeGateway(controller.world(), options.gateway_listen));
+  Controller controller(client, options);
+  if (const Result<> started = controller.Start(After(kStartTimeout)); !started) Exit(started);
+  running = &controller;
+  Exit(ServeGateway(controller.world(), options.gateway_listen));
 }
 
 int Main(int argc, char** argv) {
-  Options options;
-  CLI::App app("Reconciles Sandboxes and Branches, and serves the gateway.", "ramet-operator");
+  Flags flags;
+  Options& options = flags.options;
+  CLI::App app("Reconciles Ramet's kinds, and serves the gateway.", "ramet-operator");
   app.option_defaults()->always_capture_default();
   app.add_option("--kubeconfig", options.kubeconfig, "By default, where kubectl would look");
   app.add_option("--tls-dir", options.tls_dir, "Has ca.crt, tls.crt and tls.key, for the husks")
       ->required();
+  app.add_option(
+      "--issue-certificates", flags.certificate_lifetime,
+      "Fill that directory and the husks' Secret, with certificates that last this long");
   app.add_option("--lease-namespace", options.lease_namespace, "Where husks announce themselves");
   app.add_option("--gateway-listen", options.gateway_listen, "The gateway's HOST:PORT");
+  app.add_option("--identity", options.identity, "Among replicas; by default the host and port");
+  app.add_option("--max-sandboxes", options.limits[0], "In each namespace");
+  app.add_option("--max-cpus", options.limits[1], "Of all of a namespace's sandboxes");
+  app.add_option("--max-memory", options.limits[2], "Of all of a namespace's sandboxes");
+  app.add_option("--sentinel-image", options.sentinels.image, "Has `sleep`; drains need it");
+  app.add_option("--sentinel-pull-secret", options.sentinels.pull_secrets, "For that image");
+  app.add_option("--drain-timeout", flags.drain_timeout, "How long a drain waits for sandboxes");
+  app.add_option("--uninstall", flags.uninstall, "Stop Ramet, and clean its nodes or keep them")
+      ->check(CLI::IsMember({"clean", "keep"}));
   CLI11_PARSE(app, argc, argv);
-
-  // Ending at any moment is safe. As PID 1 of a container it would ignore these without a handler.
-  for (const int number : {SIGTERM, SIGINT}) {
-    static_cast<void>(std::signal(number, [](int) { _exit(0); }));
-  }
-  Die(Run(options).error());
+  Exit(Run(std::move(flags)));
 }
 
 }  // namespace

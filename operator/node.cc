@@ -1,6 +1,6 @@
 #include "operator/node.h"
 
-#include <grpcpp/grpcpp.h>
+#include <grpcpp/channel.h>
 
 #include <condition_variable>
 #include <mutex>
@@ -8,44 +8,20 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "lib/rpc/tls.h"
+#include "operator/husk_call.h"
 #include "operator/log.h"
-#include "proto/husk.grpc.pb.h"
 
 namespace ramet::op {
 namespace {
 
 using namespace std::chrono_literals;
-using Stub = husk::Husk::Stub;
 
 constexpr auto kShortCall = 30s;
 // Long enough to write the largest guest to a slow disk.
 constexpr auto kLongCall = 2h;
 // Past this many calls in the background, clean-up waits for its next turn.
 constexpr size_t kMaxCleanups = 128;
-
-std::shared_ptr<Stub> Dial(const std::string& address, const TlsFiles& tls) {
-  grpc::ChannelArguments arguments;
-  arguments.SetSslTargetNameOverride("ramet-husk");
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // A node that loses power closes no connection.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // The first update of a Watch lists the whole node.
-  arguments.SetMaxReceiveMessageSize(64 << 20);
-  return husk::Husk::NewStub(grpc::CreateCustomChannel(
-      address, grpc::SslCredentials({tls.ca, tls.key, tls.certificate}), arguments));
-}
-
-Error ErrorOf(const grpc::Status& status, std::string_view node) {
-  Error error = Fail("node ", node, ": ", Printable(status.error_message()));
-  if (status.error_code() == grpc::INVALID_ARGUMENT) error.code = EINVAL;
-  if (status.error_code() == grpc::NOT_FOUND) error.code = ENOENT;
-  return error;
-}
 
 template <typename Value>
 std::optional<Value> Lookup(const std::unordered_map<std::string, Value>& map,
@@ -54,69 +30,12 @@ std::optional<Value> Lookup(const std::unordered_map<std::string, Value>& map,
   return found == map.end() ? std::nullopt : std::optional(found->second);
 }
 
-// gRPC's blocking reader has no timeout, so this drives one operation at a time on its own queue.
-class StreamingCall final : public AgentCall {
- public:
-  StreamingCall(std::shared_ptr<Stub> stub, std::string node, const husk::CallRequest& request)
-      : stub_(std::move(stub)),
-        node_(std::move(node)),
-        reader_(stub_->AsyncCall(&context_, request, &queue_, this)) {}
-
-  ~StreamingCall() override {
-    context_.TryCancel();
-    while (Next(After(1s))) {
-    }
-    queue_.Shutdown();
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_.Next(&tag, &ok)) {
-    }
-  }
-
-  Result<std::optional<agent::Response>> Next(Deadline deadline) override {
-    const auto until = std::chrono::system_clock::now() + (deadline - Clock::now());
-    while (doing_ != Doing::kEnded) {
-      if (doing_ == Doing::kNothing) {
-        reader_->Read(&response_, this);
-        doing_ = Doing::kRead;
-      }
-      void* tag = nullptr;
-      bool ok = false;
-      if (queue_.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::TIMEOUT) {
-        return std::optional<agent::Response>();
-      }
-      const Doing done = std::exchange(doing_, Doing::kNothing);
-      if (done == Doing::kFinish) {
-        doing_ = Doing::kEnded;
-      } else if (!ok) {
-        reader_->Finish(&status_, this);
-        doing_ = Doing::kFinish;
-      } else if (done == Doing::kRead) {
-        return std::optional(std::exchange(response_, {}));
-      }
-    }
-    return status_.ok() ? Fail("the guest's agent ended its answer early")
-                        : ErrorOf(status_, node_);
-  }
-
- private:
-  enum class Doing { kStart, kNothing, kRead, kFinish, kEnded };
-
-  const std::shared_ptr<Stub> stub_;
-  const std::string node_;
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  const std::unique_ptr<grpc::ClientAsyncReader<agent::Response>> reader_;
-  Doing doing_ = Doing::kStart;
-  agent::Response response_;
-  grpc::Status status_;
-};
-
 }  // namespace
 
 // Shared with the threads that work in the background, which can outlive the Node.
 struct Node::State : std::enable_shared_from_this<State> {
   std::string name;
+  std::string address;
   Hooks hooks;
   std::shared_ptr<Stub> stub;
   std::stop_source stop;
@@ -129,7 +48,9 @@ struct Node::State : std::enable_shared_from_this<State> {
   std::unordered_map<std::string, Heard<husk::Vm>> vms;
   std::unordered_map<std::string, husk::ForkPoint> fork_points;
   std::unordered_map<std::string, husk::Branch> branches;
+  std::unordered_map<std::string, husk::Pool> pools;
   std::vector<std::string> template_namespaces;
+  std::optional<husk::Room> room;
   // By id and job.
   std::unordered_map<std::string, Heard<Result<husk::Failure>>> failures;
   std::unordered_set<std::string> busy;
@@ -194,9 +115,12 @@ struct Node::State : std::enable_shared_from_this<State> {
   void Change(const std::string& id, std::string_view job,
               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, husk::Attempt*),
               const Request& request) {
-    Attempt(id, job, method, request, [id](State& state, Clock::time_point start) {
-      return !state.vms.contains(id) || state.vms[id].at > start;
-    });
+    Attempt(id, job, method, request,
+            [id](State& state, Clock::time_point start) { return state.HeardSince(id, start); });
+  }
+
+  bool HeardSince(const std::string& id, Clock::time_point start) {
+    return !vms.contains(id) || vms[id].at > start;
   }
 
   void Apply(const husk::NodeUpdate& update) {
@@ -208,6 +132,7 @@ struct Node::State : std::enable_shared_from_this<State> {
       vms.clear();
       fork_points.clear();
       branches.clear();
+      pools.clear();
       connected = true;
     }
     for (const husk::Ref& ref : update.deleted_vms()) vms.erase(ids.emplace_back(ref.id()));
@@ -223,6 +148,9 @@ struct Node::State : std::enable_shared_from_this<State> {
     for (const husk::Branch& branch : update.branches()) {
       branches[ids.emplace_back(branch.ref().id())] = branch;
     }
+    for (const husk::Ref& ref : update.deleted_pools()) pools.erase(ids.emplace_back(ref.id()));
+    for (const husk::Pool& pool : update.pools()) pools[ids.emplace_back(pool.ref().id())] = pool;
+    room = update.has_room() ? std::optional(update.room()) : std::nullopt;
     const bool new_templates = std::exchange(template_namespaces, namespaces) != namespaces;
     lock.unlock();
 
@@ -257,18 +185,22 @@ struct Node::State : std::enable_shared_from_this<State> {
   }
 };
 
-Node::Node(const std::string& name, const std::string& address, const TlsFiles& tls, Hooks hooks)
+Node::Node(const std::string& name, const std::string& address, const std::string& tls_directory,
+           Hooks hooks)
     : state_(std::make_shared<State>()) {
   state_->name = name;
+  state_->address = address;
   state_->hooks = std::move(hooks);
   if (address.empty()) return;
-  state_->stub = Dial(address, tls);
+  state_->stub = husk::Husk::NewStub(rpc::DialHusk(address, tls_directory));
   std::thread([state = state_] { state->Watch(); }).detach();
 }
 
 Node::~Node() { state_->stop.request_stop(); }
 
 const std::string& Node::name() const { return state_->name; }
+
+const std::string& Node::address() const { return state_->address; }
 
 bool Node::connected() const {
   const std::lock_guard lock(state_->mutex);
@@ -311,16 +243,42 @@ bool Node::Busy(const std::string& id) const {
   return state_->busy.contains(id);
 }
 
+std::optional<husk::Pool> Node::FindPool(const std::string& id) const {
+  const std::lock_guard lock(state_->mutex);
+  return Lookup(state_->pools, id);
+}
+
+husk::Room Node::room() const {
+  // A husk from before there was any admission takes whatever it is given.
+  husk::Room unlimited;
+  unlimited.set_bytes(int64_t{1} << 40);
+  unlimited.set_overcommit(1);
+  const std::lock_guard lock(state_->mutex);
+  return state_->room.value_or(unlimited);
+}
+
+bool Node::HasTemplates(const std::string& ns) const {
+  const std::lock_guard lock(state_->mutex);
+  return std::ranges::count(state_->template_namespaces, ns) > 0;
+}
+
+size_t Node::jobs() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->busy.size();
+}
+
+bool Node::AnyVm(const std::function<bool(const husk::Vm&)>& test) const {
+  const std::lock_guard lock(state_->mutex);
+  return std::ranges::any_of(state_->vms,
+                             [&](const auto& entry) { return test(entry.second.message); });
+}
+
 Node::Inventory Node::List() const {
   const std::lock_guard lock(state_->mutex);
   Inventory inventory{.template_namespaces = state_->template_namespaces};
-  for (const auto& [id, heard] : state_->vms) {
-    const husk::Vm& vm = heard.message;
-    inventory.vms.push_back(vm.ref());
-    if (vm.state() <= husk::Vm::RUNNING) inventory.memory_bytes += vm.shape().memory_bytes();
-  }
   for (const auto& [id, point] : state_->fork_points) inventory.fork_points.push_back(point.ref());
   for (const auto& [id, branch] : state_->branches) inventory.branches.push_back(branch.ref());
+  for (const auto& [id, pool] : state_->pools) inventory.pools.push_back(pool);
   return inventory;
 }
 
@@ -335,6 +293,28 @@ Result<> Node::SetEgress(const husk::SetEgressRequest& request) {
   return {};
 }
 
+Result<> Node::SetPorts(const husk::SetPortsRequest& request) {
+  const Clock::time_point start = Clock::now();
+  TRY(state_->Ask(&Stub::SetPorts, request, kShortCall));
+  state_->AwaitCopy([&] { return state_->HeardSince(request.ref().id(), start); });
+  return {};
+}
+
+Result<> Node::KeepPool(const husk::KeepPoolRequest& request) {
+  TRY(state_->Ask(&Stub::KeepPool, request, kShortCall));
+  state_->AwaitCopy([&] {
+    const auto pool = Lookup(state_->pools, request.ref().id());
+    return pool ? pool->wanted() == request.members() && pool->branch() == request.branch().id()
+                : request.members() == 0;
+  });
+  return {};
+}
+
+Result<> Node::Retire() {
+  TRY(state_->Ask(&Stub::Retire, husk::Empty(), kLongCall));
+  return {};
+}
+
 Result<> Node::DropTemplates(const std::string& ns) {
   husk::DropTemplatesRequest request;
   request.set_ns(ns);
@@ -343,7 +323,7 @@ Result<> Node::DropTemplates(const std::string& ns) {
 }
 
 std::unique_ptr<AgentCall> Node::Call(const husk::CallRequest& request) {
-  return std::make_unique<StreamingCall>(state_->stub, name(), request);
+  return StartCall(state_->stub, name(), request);
 }
 
 Result<husk::Difference> Node::Diff(const husk::DiffRequest& request) {
@@ -376,10 +356,19 @@ void Node::Attempt(const husk::RollbackRequest& request) {
   state_->Change(request.start().ref().id(), request.token(), &Stub::Rollback, request);
 }
 
+void Node::Attempt(const husk::FetchVmRequest& request) {
+  const std::string& id = request.ref().id();
+  state_->Attempt(id, kFetch, &Stub::FetchVm, request,
+                  [id](State& state, auto) { return state.vms.contains(id); });
+}
+
 void Node::Attempt(const husk::MakeBranchRequest& request) {
   const std::string& id = request.ref().id();
   state_->Attempt(id, kMake, &Stub::MakeBranch, request,
-                  [id](State& state, auto) { return state.branches.contains(id); });
+                  [id, upload = request.has_upload()](State& state, auto) {
+                    const auto branch = Lookup(state.branches, id);
+                    return branch && (upload || branch->state() != husk::Branch::WRITING);
+                  });
 }
 
 void Node::Attempt(const husk::PublishRequest& request) {

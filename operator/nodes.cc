@@ -7,20 +7,42 @@
 
 namespace ramet::op {
 
-Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace, TlsFiles tls,
-             Node::Hooks hooks)
-    : tls_(std::move(tls)),
+Nodes::Host::Host(const kube::Json& json)
+    : Object(json), cordoned(kube::BoolAt(json, {"spec", "unschedulable"})) {
+  // Its status is large, and of no use here.
+  std::string().swap(text);
+  for (const kube::Json& taint : kube::At(json, {"spec", "taints"})) {
+    const std::string key = kube::StringAt(taint, {"key"});
+    cordoned |= key == "ToBeDeletedByClusterAutoscaler" || key == "karpenter.sh/disrupted";
+  }
+}
+
+Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace,
+             std::string tls_directory, Node::Hooks hooks)
+    : lease_namespace_(lease_namespace),
+      tls_directory_(std::move(tls_directory)),
       hooks_(std::move(hooks)),
       leases_(
           client,
           {.resource = kube::kLeases, .ns = lease_namespace, .labels = kube::kHuskLeaseLabels},
           {.on_change = [this](const auto& before,
                                const auto& after) { after ? Announce(*after) : Withdraw(*before); },
-           .on_error = [](const Error& error) { LogWarning(error.message); }}) {}
+           .on_error = LogError}),
+      hosts_(client, {.resource = kube::kNodes},
+             {.on_change =
+                  [this](const auto& before, const auto& after) {
+                    if (!before || !after) return;
+                    if (before->cordoned != after->cordoned || before->labels != after->labels) {
+                      hooks_.on_connection();
+                    }
+                  },
+              .on_error = LogError}) {}
 
 Result<> Nodes::Start(Deadline deadline) {
   leases_.Start();
+  hosts_.Start();
   TRY(leases_.WaitForSync(deadline));
+  TRY(hosts_.WaitForSync(deadline));
   const Deadline moment = After(std::chrono::seconds(3));
   for (const NodePtr& node : All()) node->WaitUntilConnected(moment);
   return {};
@@ -35,10 +57,8 @@ void Nodes::Announce(const kube::Object& lease) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[husk->node_name];
   entry.lease_name = lease.name;
-  entry.memory_bytes = husk->memory_bytes;
-  if (entry.node && entry.address == husk->address) return;
-  entry.address = husk->address;
-  entry.node = std::make_shared<Node>(husk->node_name, husk->address, tls_, hooks_);
+  if (entry.node && entry.node->address() == husk->address) return;
+  entry.node = std::make_shared<Node>(husk->node_name, husk->address, tls_directory_, hooks_);
 }
 
 void Nodes::Withdraw(const kube::Object& lease) {
@@ -49,7 +69,7 @@ void Nodes::Withdraw(const kube::Object& lease) {
 NodePtr Nodes::Get(const std::string& name) {
   const std::lock_guard lock(mutex_);
   NodePtr& node = entries_[name].node;
-  if (!node) node = std::make_shared<Node>(name, "", tls_, hooks_);
+  if (!node) node = std::make_shared<Node>(name, "", tls_directory_, hooks_);
   return node;
 }
 
@@ -77,18 +97,20 @@ std::vector<NodePtr> Nodes::Serving(const std::string& id) const {
   return nodes;
 }
 
-NodePtr Nodes::Place() const {
-  const std::lock_guard lock(mutex_);
-  NodePtr best;
-  int64_t most = INT64_MIN;
-  for (const auto& [name, entry] : entries_) {
-    if (!entry.node->connected()) continue;
-    const auto room = static_cast<int64_t>(entry.memory_bytes - entry.node->List().memory_bytes);
-    if (room <= most) continue;
-    best = entry.node;
-    most = room;
-  }
-  return best;
+bool Nodes::IsCordoned(const std::string& name) const {
+  const auto host = hosts_.Get(name);
+  return host && host->cordoned;
+}
+
+bool Nodes::Matches(const std::string& name, const Labels& selector) const {
+  const auto host = hosts_.Get(name);
+  return std::ranges::all_of(selector, [&](const auto& wanted) {
+    return host && std::ranges::count(host->labels, std::pair(wanted.first, wanted.second)) > 0;
+  });
+}
+
+kube::Cache<>::Pointer Nodes::LeaseOf(const std::string& name) const {
+  return leases_.Get(kube::KeyOf(lease_namespace_, kube::HuskLeaseName(name)));
 }
 
 }  // namespace ramet::op

@@ -9,6 +9,7 @@
 
 #include "lib/kube/cache.h"
 #include "operator/node.h"
+#include "operator/sandbox.h"
 
 namespace ramet::op {
 
@@ -17,7 +18,8 @@ using NodePtr = std::shared_ptr<Node>;
 // A Lease says where a husk is; the connection to it says whether it is alive. Thread-safe.
 class Nodes {
  public:
-  Nodes(const kube::Client& client, const std::string& lease_namespace, TlsFiles tls,
+  // `on_connection` is also called when a node is cordoned or its labels change.
+  Nodes(const kube::Client& client, const std::string& lease_namespace, std::string tls_directory,
         Node::Hooks hooks);
 
   // Returns once the Leases are known and their husks have had a moment to answer.
@@ -30,26 +32,35 @@ class Nodes {
   NodePtr Holding(const std::string& id) const;
   // The connected ones that have this Branch whole.
   std::vector<NodePtr> Serving(const std::string& id) const;
-  // The connected one with the most memory that no VM has been promised, or null.
-  NodePtr Place() const;
+  // Whether people or an autoscaler have closed it to new work.
+  bool IsCordoned(const std::string& name) const;
+  bool Matches(const std::string& name, const Labels& selector) const;
+  // Null if it has none.
+  kube::Cache<>::Pointer LeaseOf(const std::string& name) const;
 
  private:
   struct Entry {
     NodePtr node;
     std::string lease_name;
-    std::string address;
-    uint64_t memory_bytes = 0;
+  };
+
+  // Kubernetes' own Node.
+  struct Host : kube::Object {
+    explicit Host(const kube::Json& json);
+    bool cordoned = false;
   };
 
   void Announce(const kube::Object& lease);
   void Withdraw(const kube::Object& lease);
 
-  const TlsFiles tls_;
+  const std::string lease_namespace_;
+  const std::string tls_directory_;
   const Node::Hooks hooks_;
   // Guards `entries_`.
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;
   kube::Cache<> leases_;
+  kube::Cache<Host> hosts_;
 };
 
 }  // namespace ramet::op

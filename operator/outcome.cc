@@ -73,7 +73,9 @@ Outcome WaitFor(Standing& status, kube::Time now, const std::string& reason,
   }
   const std::string& until = status.waiting->until;
   if (const auto deadline = kube::ParseTime(until); deadline && now < *deadline) {
-    return {Outcome::kWait, reason, Cat(message, " Waiting until ", until, ".")};
+    Outcome wait(Outcome::kWait, reason, Cat(message, " Waiting until ", until, "."));
+    wait.cause = message;
+    return wait;
   }
   return {Outcome::kFailed, reason, Cat(message, " The wait ended at ", until, ".")};
 }
@@ -85,6 +87,9 @@ void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, Statu
     status.phase = outcome.kind == Outcome::kReady ? Phase::kRunning : Phase::kSuspended;
     if (status.ready_time.empty()) status.ready_time = kube::FormatMicroTime(now);
   }
+  if (outcome.failed() || outcome.kind == Outcome::kExpired) {
+    status.finish_time = kube::FormatTime(now);
+  }
   SetConditions(outcome, generation, now, status.phase >= Phase::kTerminated,
                 status.fork_point && status.fork_point->holds_secrets, status);
 }
@@ -93,6 +98,10 @@ void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, Branc
   status.failed |= outcome.failed();
   SetConditions(outcome, generation, now, status.failed,
                 status.holds_secrets && !status.source_uid.empty(), status);
+}
+
+void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, PoolStatus& status) {
+  SetConditions(outcome, generation, now, false, false, status);
 }
 
 const Condition* FindCondition(const Standing& status, std::string_view type) {

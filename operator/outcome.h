@@ -7,6 +7,7 @@
 
 #include "lib/base/result.h"
 #include "operator/branch.h"
+#include "operator/pool.h"
 
 namespace ramet::op {
 
@@ -41,6 +42,8 @@ struct Outcome {
   Kind kind;
   std::string reason;
   std::string message;
+  // For a wait: the message without its deadline.
+  std::string cause;
 };
 
 // What a step gives the next, or the outcome that ends the pass. TRY passes on both outcomes and
@@ -60,6 +63,7 @@ Outcome WaitFor(Standing& status, kube::Time now, const std::string& reason,
 // Sets the conditions and the observed generation, and whatever else the outcome settles.
 void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, BranchStatus& status);
 void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, Status& status);
+void Summarize(const Outcome& outcome, int64_t generation, kube::Time now, PoolStatus& status);
 
 // Null if there is none.
 const Condition* FindCondition(const Standing& status, std::string_view type);

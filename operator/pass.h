@@ -12,6 +12,9 @@
 #include "operator/keys.h"
 #include "operator/nodes.h"
 #include "operator/outcome.h"
+#include "operator/quotas.h"
+#include "operator/sentinels.h"
+#include "operator/services.h"
 #include "operator/tokens.h"
 
 namespace ramet::op {
@@ -22,6 +25,9 @@ struct World {
   Tokens& tokens;
   Keys& keys;
   Events& events;
+  Quotas& quotas;
+  Sentinels& sentinels;
+  Services& services;
 };
 
 // How soon to try again what nothing will bring news of, such as a missing Secret or a full node.
@@ -71,24 +77,69 @@ Result<std::optional<Clock::duration>> Reconcile(const World& world, const Sandb
 
 // In steps.cc, for any kind. The node, if it is connected.
 Step<NodePtr> Reach(Visit& visit, const std::string& node_name);
-// The connected node with the most room.
-Step<NodePtr> Place(Visit& visit);
 // Every one of these Secrets, with every one of these keys.
 Step<Secrets> ReadSecrets(Visit& visit, const std::vector<SecretKey>& keys);
 // The secret gate. `source` is a kind and a name.
 Step<> CheckGate(const std::string& source, bool holds_secrets, const std::string& inheritance);
 // A Sandbox that can be captured now, and may be.
 Step<SandboxPtr> FindSource(Visit& visit, const std::string& name, const std::string& inheritance);
+// Passes unless the node's latest attempt at a job failed less than `pause` ago, and else says why.
+Step<> BackOff(Visit& visit, const Node& node, const std::string& id, std::string_view job,
+               Clock::duration pause);
 // Passes if it is time for another attempt at a capture, which is one of the node's jobs.
 Step<> CheckLastCapture(Visit& visit, const Node& node, std::string_view job);
 // Posts an Event if the outcome is news.
 void RecordVerdict(const Visit& visit, const char* kind, const Standing& before,
                    const Standing& after, const Outcome& outcome);
 
-// In vm.cc, for a Sandbox without replicas.
-Outcome ReconcileVm(Pass& pass);
+// In placement.cc.
+inline constexpr const char* kTooLittleMemory = "it has too little free memory";
+// Affinities: the node has the very layers in memory, or even a running VM to hand over.
+inline constexpr int kInMemory = 3, kSurelyFits = 4;
+struct Demand {
+  // Of the guest, or zero for what only takes disk.
+  uint64_t memory_bytes = 0;
+  Labels selector;
+  // Nodes that score higher go first: they have more of what it starts from.
+  std::function<int(const Node&)> affinity = [](const Node&) { return 0; };
+};
+struct Ranking {
+  std::vector<NodePtr> nodes;
+  // Why each of the other nodes won't do, and how many each reason covers.
+  std::map<std::string, int> refusals;
+
+  // A wait for NoCapacity that gives those reasons.
+  Outcome NoCapacity(Visit& visit) const;
+  std::string Explain() const;
+};
+Ranking Rank(const World& world, const Demand& demand);
+// Of a node's room, what a guest of that size takes.
+int64_t ShareOf(const husk::Room& room, uint64_t memory_bytes);
+
+// In copies.cc. Each passes once `to` can start VMs from it, and until then works on that. After a
+// failure, `to` is of no use for now.
+Step<> CopyBranch(Visit& visit, const Branch& branch, Node& to);
+Step<> CopyForkPoint(Visit& visit, const std::string& id, Node& to);
+// 2 if the node has that Branch or copy whole, 1 if it is on its way there, and else 0.
+int CopyScore(const Node& node, const std::string& id);
+// The connected node that has the fork point in memory, or null.
+NodePtr HomeOf(const World& world, const std::string& id);
+// Unless it is safe already, copies what a draining node holds to another node.
+Step<> Rescue(Visit& visit, const std::string& id, const Labels& selector,
+              const std::function<Step<>(Node&)>& copy);
+// ": 3 of 80 MiB", or nothing.
+std::string ProgressOf(const husk::Branch& branch);
+
+// In launch.cc. Gives the VM to a husk, unless one has it already. Returns whether this pass did.
+Step<bool> Launch(Pass& pass);
 // With all that the spec names read from its Secrets, and with no fork point or Branch yet.
 Step<husk::StartRequest> PrepareStart(Pass& pass);
+
+// In vm.cc, for a Sandbox without replicas.
+Outcome ReconcileVm(Pass& pass);
+
+// In moves.cc. Passes if the VM is to stay on its node for now, with a note if it should have left.
+Step<std::string> Evacuate(Pass& pass, Node& node, const husk::Vm& vm);
 
 // In vm_changes.cc. Suspends, resumes or rolls back a VM that has started, as need be.
 Outcome Tend(Pass& pass, Node& node, const Heard<husk::Vm>& heard);
@@ -96,8 +147,11 @@ Outcome Tend(Pass& pass, Node& node, const Heard<husk::Vm>& heard);
 struct Wishes {
   bool suspend = false;
   std::optional<Clock::duration> idle_timeout;
+  std::vector<Port> ports;
 };
 Wishes WishesOf(const World& world, const Sandbox& sandbox);
+// Asks the node to suspend it, unless that has just failed.
+Step<> Suspend(Pass& pass, Node& node, husk::SuspendRequest request);
 husk::ResumeRequest MakeResumeRequest(const World& world, const Sandbox& sandbox);
 
 // In branch.cc. Runs a pass, stores its outcome, and returns when to come back.
@@ -105,18 +159,25 @@ Result<std::optional<Clock::duration>> Reconcile(const World& world, const Branc
 // Brings a Branch from its registry to a node. It is final if no registry has it.
 Outcome Pull(Visit& visit, const Branch& branch, Node& node);
 
-// In from_branch.cc. Records the Branch that the spec names as the Sandbox's fork point.
+// In pool.cc. Runs a pass, stores its outcome, and returns when to come back.
+Result<std::optional<Clock::duration>> Reconcile(const World& world, const Pool& pool);
+// In pool_members.cc. Has nodes keep members from `branch`, or none if that is null, and counts
+// them in `status`. Passes if all that the spec asks for have a place.
+Step<> Stock(Visit& visit, const Pool& pool, const Branch* branch, PoolStatus& status);
+
+// In from_branch.cc. Records the Branch that the spec names, or that its pool serves now, as the
+// Sandbox's fork point.
 Step<> PinBranch(Pass& pass);
-// A node that has the Branch that has been recorded.
-Step<NodePtr> ReachBranch(Pass& pass, const std::string& uid);
+// The Branch that has been recorded, if some node has it.
+Step<BranchPtr> ReachBranch(Pass& pass, const std::string& uid);
 // `name` is for the VM's lineage.
 husk::BranchSource MakeBranchSource(const Visit& visit, const std::string& uid,
                                     const std::string& name);
 
 // In fork_point.cc. Takes the Sandbox's own fork point unless it has been taken, and records it.
 Step<> EnsureForkPoint(Pass& pass);
-// The node that holds the recorded fork point, if VMs can still start from that.
-Step<NodePtr> ReachForkPoint(Pass& pass);
+// The shape of the recorded fork point, if VMs can still start from that.
+Step<husk::Shape> ReachForkPoint(Pass& pass);
 // Records the fork point of the child's group as the child's.
 Step<> JoinGroup(Pass& pass);
 

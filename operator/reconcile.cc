@@ -11,22 +11,26 @@ using namespace std::chrono_literals;
 // How long progress goes unreported, so that a quick fork spends no writes on it.
 constexpr auto kQuietPeriod = 1s;
 
-// A VM or fork point can exist before a status names its node.
-NodePtr NodeOf(const Pass& pass) {
-  const std::string& name = pass.status.node_name;
-  return name.empty() ? pass.world.nodes.Holding(pass.sandbox.uid) : pass.world.nodes.Get(name);
-}
-
-// Returns whether the node holds nothing more of the Sandbox's. `forget` includes the record that
-// its fork point was taken.
-bool Vacate(Pass& pass, Node& node, bool forget) {
+// Each returns whether the node holds no more of that. `forget` includes the record that the fork
+// point was taken.
+bool FreeForkPoint(Pass& pass, Node& node, bool forget) {
   const std::string& id = pass.sandbox.uid;
   const auto fork_point = node.FindForkPoint(id);
-  if (node.FindVm(id)) {
-    node.Delete(RefOf(pass.sandbox));
-  } else if (fork_point && (forget || !fork_point->has_failure())) {
+  if (fork_point && (forget || !fork_point->has_failure())) {
     node.Release(RefOf(pass.sandbox), forget);
-  } else if (!node.Busy(id)) {
+  } else if (node.FindBranch(id)) {
+    node.DeleteBranch(RefOf(pass.sandbox));
+  } else {
+    return true;
+  }
+  pass.ComeBackIn(1s);
+  return false;
+}
+
+bool Vacate(Pass& pass, Node& node, bool forget) {
+  if (node.FindVm(pass.sandbox.uid)) {
+    node.Delete(RefOf(pass.sandbox));
+  } else if (FreeForkPoint(pass, node, forget) && !node.Busy(pass.sandbox.uid)) {
     return true;
   }
   pass.ComeBackIn(1s);
@@ -43,11 +47,17 @@ Result<> Finalize(Pass& pass) {
     TRY(DeleteChildren(pass.world, children));
     done = children.empty();
   }
-  if (const NodePtr node = NodeOf(pass); node && node->connected()) {
-    done &= Vacate(pass, *node, true);
-  } else if (node && Clock::now() < node->lost_at()) {
-    pass.ComeBackIn(node->lost_at() - Clock::now());
-    done = false;
+  TRY(pass.world.services.Remove(sandbox));
+  // Any node can have something of it, before a status says so or as a copy.
+  const NodePtr own =
+      sandbox.status.node_name.empty() ? nullptr : pass.world.nodes.Get(sandbox.status.node_name);
+  for (const NodePtr& node : pass.world.nodes.All()) {
+    if (node->connected()) {
+      done &= Vacate(pass, *node, true);
+    } else if (node == own && Clock::now() < node->lost_at()) {
+      pass.ComeBackIn(node->lost_at() - Clock::now());
+      done = false;
+    }
   }
   // Whatever is left on a lost node is swept if the node comes back.
   if (!done || !sandbox.HasFinalizer(kFinalizer)) return {};
@@ -58,19 +68,23 @@ Result<> Finalize(Pass& pass) {
 // It goes by the stored status, so nothing is destroyed before the reason is on record.
 void FreeWhatIsDoneWith(Pass& pass) {
   const Sandbox& sandbox = pass.sandbox;
-  const NodePtr node = NodeOf(pass);
-  if (!node || !node->connected()) return;
-  if (sandbox.finished()) {
-    Vacate(pass, *node, false);
-    return;
-  }
   const auto& recorded = sandbox.status.fork_point;
-  if (!recorded) return;
-  if (sandbox.is_group() ? !recorded->released : !sandbox.is_up()) return;
-  if (const auto held = node->FindForkPoint(sandbox.uid); held && !held->has_failure()) {
-    node->Release(RefOf(sandbox), false);
-    pass.ComeBackIn(kRecheck);
+  const bool spent = recorded && (sandbox.is_group() ? recorded->released : sandbox.is_up());
+  if (!spent && !sandbox.finished()) return;
+  for (const NodePtr& node : pass.world.nodes.All()) {
+    if (!node->connected()) continue;
+    sandbox.finished() ? Vacate(pass, *node, false) : FreeForkPoint(pass, *node, false);
   }
+}
+
+// A group's own ends it, and its children with it.
+Result<> DeleteIfDue(Pass& pass) {
+  const std::optional<int64_t>& seconds = pass.sandbox.spec.ttl_seconds_after_finished;
+  if (!seconds) return {};
+  // It may have finished before there was such a field.
+  if (pass.status.finish_time.empty()) pass.status.finish_time = kube::FormatTime(pass.now);
+  if (!pass.Reached(EndOf(pass.status.finish_time, Cat(*seconds, "s")))) return {};
+  return pass.world.cluster.Delete(pass.sandbox);
 }
 
 Step<> CheckTtl(Pass& pass) {
@@ -93,7 +107,12 @@ Outcome RunSteps(Pass& pass) {
   FreeWhatIsDoneWith(pass);
   if (pass.sandbox.finished()) {
     if (pass.sandbox.is_group()) CountChildren(pass);
+    TRY(pass.world.services.Remove(pass.sandbox));
+    TRY(DeleteIfDue(pass));
     return Outcome::kUnchanged;
+  }
+  if (!pass.sandbox.spec.node_selector.empty()) {
+    pass.status.node_selector = pass.sandbox.spec.node_selector;
   }
   TRY(CheckTtl(pass));
   return pass.sandbox.is_group() ? ReconcileGroup(pass) : ReconcileVm(pass);
@@ -116,6 +135,11 @@ void RecordEvents(const Pass& pass, const Outcome& outcome) {
       record(false, "SecretsInherited",
              Cat("Copied the secrets of ", source, ", as secretInheritance: inherit allows."));
     }
+  }
+  if (sandbox.is_up() && !sandbox.is_group() && pass.status.node_name != sandbox.status.node_name) {
+    pass.world.events.Record(
+        {sandbox.ns, sandbox.name, sandbox.uid, false, "Moved",
+         Cat("Moved from node ", sandbox.status.node_name, " to ", pass.status.node_name, ".")});
   }
   if (const auto& rollback = pass.status.rollback;
       rollback && rollback != sandbox.status.rollback) {

@@ -1,6 +1,7 @@
 // The Sandbox kind as plain values. crds/sandboxes.yaml describes and validates every field.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,7 @@ inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";
 inline constexpr const char* kComponentLabel = "ramet.dev/component";
 
 using Argv = std::vector<std::string>;
+using Labels = std::map<std::string, std::string>;
 
 struct Named {
   std::string name;
@@ -40,6 +42,7 @@ struct Source {
   std::string image;
   std::optional<Named> from_sandbox;
   std::optional<Named> from_branch;
+  std::optional<Named> from_pool;
   bool operator==(const Source&) const = default;
 };
 
@@ -86,6 +89,12 @@ struct Network {
   bool operator==(const Network&) const = default;
 };
 
+struct Port {
+  std::string name;
+  int64_t port = 0;
+  bool operator==(const Port&) const = default;
+};
+
 struct Endpoint {
   int64_t port = 0;
   std::string path;
@@ -117,6 +126,9 @@ struct Spec {
   bool suspend = false;
   std::string idle_timeout;
   std::string ttl;
+  std::optional<int64_t> ttl_seconds_after_finished;
+  std::vector<Port> ports;
+  Labels node_selector;
   std::optional<int64_t> replicas;
   std::string fork_point_retention;
   std::string secret_inheritance;
@@ -187,6 +199,9 @@ struct Status : Standing {
   std::string image_digest;
   std::string branch;
   std::string ready_time;
+  std::string finish_time;
+  // Its own, or else its source's.
+  Labels node_selector;
   std::string token_secret_name;
   bool holds_secrets = false;
   std::optional<int64_t> exit_code;

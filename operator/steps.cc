@@ -22,12 +22,6 @@ Step<NodePtr> Reach(Visit& visit, const std::string& node_name) {
                      "recovers if they come back with their memory."));
 }
 
-Step<NodePtr> Place(Visit& visit) {
-  if (NodePtr node = visit.world.nodes.Place()) return node;
-  return visit.WaitFor("NoCapacity",
-                       "No node has a husk that answers. Check that ramet-husk runs.");
-}
-
 Step<Secrets> ReadSecrets(Visit& visit, const std::vector<SecretKey>& keys) {
   const std::string& ns = visit.object.ns;
   Secrets secrets;
@@ -90,18 +84,26 @@ Step<SandboxPtr> FindSource(Visit& visit, const std::string& name, const std::st
   return source;
 }
 
+Step<> BackOff(Visit& visit, const Node& node, const std::string& id, std::string_view job,
+               Clock::duration pause) {
+  const auto last = node.FindFailure(id, job);
+  if (!last) return {};
+  // If the call itself broke, the job may not have been tried.
+  const auto left = last->at + (last->message ? pause : kRecheck) - Clock::now();
+  if (left <= Clock::duration::zero()) return {};
+  visit.ComeBackIn(left);
+  return last->message ? OutcomeOf(*last->message) : Outcome(last->message.error());
+}
+
 Step<> CheckLastCapture(Visit& visit, const Node& node, std::string_view job) {
   const auto last = node.FindFailure(visit.object.uid, job);
-  if (!last) return {};
-  const bool recent = Clock::now() < last->at + kRecheck;
-  if (!last->message) return recent ? Step<>(last->message.error()) : Step<>();
-
-  const husk::Failure::Reason reason = last->message->reason();
-  const Outcome failed = OutcomeOf(*last->message);
-  if (reason != husk::Failure::SOURCE_NOT_RUNNING && reason != husk::Failure::NO_CAPACITY) {
-    return failed;
+  if (last && last->message && last->message->reason() != husk::Failure::SOURCE_NOT_RUNNING &&
+      last->message->reason() != husk::Failure::NO_CAPACITY) {
+    return OutcomeOf(*last->message);
   }
-  return recent ? Step<>(visit.WaitFor(failed.reason, failed.message)) : Step<>();
+  Step<> due = BackOff(visit, node, visit.object.uid, job, kRecheck);
+  if (due || !due.error().failed()) return due;
+  return visit.WaitFor(due.error().reason, due.error().message);
 }
 
 void RecordVerdict(const Visit& visit, const char* kind, const Standing& before,

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/base/random.h"
-#include "lib/http/base64.h"
 #include "operator/log.h"
 
 namespace ramet::op {
@@ -22,9 +21,7 @@ std::string SecretName(const kube::Object& owner) {
 
 }  // namespace
 
-Tokens::Secret::Secret(const Json& json) : Object(json) {
-  if (auto data = http::DecodeBase64(kube::StringAt(json, {"data", "token"}))) token = *data;
-}
+Tokens::Secret::Secret(const Json& json) : Object(json), token(kube::SecretValue(json, "token")) {}
 
 Tokens::Tokens(const kube::Client& client,
                const std::function<void(const std::string& uid)>& on_deleted)
@@ -34,7 +31,7 @@ Tokens::Tokens(const kube::Client& client,
                     [on_deleted](const auto& before, const auto& after) {
                       if (!after) on_deleted(before->owner_uid);
                     },
-                .on_error = [](const Error& error) { LogWarning(error.message); }}) {}
+                .on_error = LogError}) {}
 
 Result<> Tokens::Start(Deadline deadline) {
   secrets_.Start();

@@ -1,47 +1,9 @@
 // A Sandbox that is one VM: starting it once, and reporting what its husk says of it.
 
-#include "operator/crash.h"
 #include "operator/pass.h"
 
 namespace ramet::op {
 namespace {
-
-Outcome Invalid(const Error& error) {
-  return {Outcome::kFailed, "StartFailed", Cat("It can't start: ", error.message, ".")};
-}
-
-Step<NodePtr> ChooseNode(Pass& pass) {
-  const Sandbox& sandbox = pass.sandbox;
-  const bool copy = sandbox.spec.source.image.empty();
-  if (copy) TRY(sandbox.claims_to_be_child() ? JoinGroup(pass) : EnsureForkPoint(pass));
-  // A VM that has been accepted needs its source no more.
-  if (const NodePtr node = pass.world.nodes.Holding(sandbox.uid);
-      node && node->FindVm(sandbox.uid)) {
-    return Reach(pass, node->name());
-  }
-  return copy ? ReachForkPoint(pass) : Place(pass);
-}
-
-Step<> Start(Pass& pass, Node& node) {
-  const Spec& spec = pass.sandbox.spec;
-  husk::StartRequest request = TRY(PrepareStart(pass));
-  const std::optional<ForkPoint>& fork_point = pass.status.fork_point;
-  if (!fork_point) {
-    const Secrets secrets = TRY(ReadSecrets(pass, RegistrySecrets(spec.image_pull_secrets)));
-    const auto auth = MergeRegistryAuth(spec.image_pull_secrets, secrets);
-    if (!auth) return Invalid(auth.error());
-    request.mutable_image()->set_registry_auth(*auth);
-  } else if (const auto& branch = spec.source.from_branch) {
-    *request.mutable_branch() = MakeBranchSource(pass, fork_point->branch_uid, branch->name);
-  } else {
-    request.set_fork_point(fork_point->id);
-  }
-  if (const Result<> started = node.Start(request); !started) {
-    return started.error().code == EINVAL ? Invalid(started.error()) : Outcome(started.error());
-  }
-  if (fork_point) CrashPoint("after-first-child");
-  return {};
-}
 
 bool FoundNoRoom(const husk::Vm& vm) {
   return vm.state() == husk::Vm::ENDED && vm.failure().reason() == husk::Failure::NO_CAPACITY;
@@ -59,23 +21,6 @@ Outcome WaitForRoom(Pass& pass, Node& node, const Heard<husk::Vm>& vm) {
   return pass.WaitFor(full.reason, full.message);
 }
 
-// Returns whether this pass gave the VM to its husk. After a crash it may be there already.
-Step<bool> Launch(Pass& pass) {
-  const Sandbox& sandbox = pass.sandbox;
-  const NodePtr node = TRY(ChooseNode(pass));
-  const bool absent = !node->FindVm(sandbox.uid);
-  if (absent && node->Busy(sandbox.uid) && ReadyReason(sandbox.status) == "NoCapacity") {
-    // The last attempt's Delete must not meet the next one's VM.
-    pass.ComeBackIn(kRecheck);
-    return Outcome(Outcome::kUnchanged);
-  }
-  if (absent) TRY(Start(pass, *node));
-  pass.status.phase = Phase::kStarting;
-  pass.status.node_name = node->name();
-  pass.status.holds_secrets |= HoldsSecrets(sandbox);
-  return absent;
-}
-
 // After an edit, only these two reasons say that the observed generation's rules are in force.
 bool NetworkMayBeStale(const Sandbox& sandbox) {
   const std::string_view reason = ReadyReason(sandbox.status);
@@ -84,14 +29,47 @@ bool NetworkMayBeStale(const Sandbox& sandbox) {
          (reason != "Starting" && reason != "Running");
 }
 
-}  // namespace
-
-Step<husk::StartRequest> PrepareStart(Pass& pass) {
-  const Secrets secrets = TRY(ReadSecrets(pass, GuestSecrets(pass.sandbox.spec)));
-  Result<husk::StartRequest> request = MakeStartRequest(pass.sandbox, secrets);
-  if (!request) return Invalid(request.error());
-  return *std::move(request);
+Step<> Expose(Pass& pass, Node& node, const husk::Vm& vm) {
+  const Sandbox& sandbox = pass.sandbox;
+  const std::vector<Port> ports = WishesOf(pass.world, sandbox).ports;
+  // The Service goes before the node's ports do, which something else may then take.
+  if (ports.empty()) TRY(pass.world.services.Remove(sandbox));
+  husk::SetPortsRequest request;
+  *request.mutable_ref() = RefOf(sandbox);
+  std::vector<Port> on_node;
+  for (const Port& port : ports) {
+    request.add_ports(port.port);
+    const auto open = std::ranges::find(vm.ports(), port.port, &husk::Vm::Port::guest);
+    if (open != vm.ports().end()) on_node.push_back({port.name, open->node()});
+  }
+  if (on_node.size() != ports.size() || vm.ports_size() != std::ssize(ports)) {
+    TRY(node.SetPorts(request).In("open its ports"));
+    // The news of that brings on the next pass.
+    return Outcome(Outcome::kUnchanged);
+  }
+  if (ports.empty()) return {};
+  const std::string host = node.address().substr(0, node.address().rfind(':'));
+  const Result<> made = pass.world.services.Ensure(sandbox, ports, host, on_node);
+  if (made) return {};
+  const Error& error = made.error();
+  if (!kube::IsConflict(error) && !kube::IsForbidden(error) && !kube::IsInvalid(error))
+    return error;
+  pass.ComeBackIn(kRecheck);
+  return Outcome(Outcome::kDegraded, kube::IsConflict(error) ? "NameConflict" : "Forbidden",
+                 Cat("It runs, but has no Service: ", error.message, "."));
 }
+
+// The status of a start is what stops a lost VM from being started again. A child can do without it
+// while its fork point is only in memory, since a husk that has forgotten a VM has lost that too. A
+// claim with no hooks has done nothing yet that anybody could tell from a second start.
+bool MayStartQuietly(const Pass& pass) {
+  const Sandbox& sandbox = pass.sandbox;
+  if (sandbox.spec.source.from_pool) return sandbox.spec.hooks.empty();
+  return sandbox.claims_to_be_child() && sandbox.spec.source.from_sandbox &&
+         pass.world.nodes.Serving(sandbox.owner_uid).empty();
+}
+
+}  // namespace
 
 Outcome ReconcileVm(Pass& pass) {
   const Sandbox& sandbox = pass.sandbox;
@@ -125,14 +103,17 @@ Outcome ReconcileVm(Pass& pass) {
   status.token_secret_name = TRY(secret);
 
   if (vm.state() == husk::Vm::STARTING) {
-    // This status is what stops a lost VM from being started again. A child can do without it,
-    // since a husk that has forgotten a VM has no fork points either, unless it has a Branch.
-    const bool quiet = sandbox.claims_to_be_child() && sandbox.spec.source.from_sandbox;
-    return {quiet ? Outcome::kQuietProgress : Outcome::kProgress, "Starting",
+    return {MayStartQuietly(pass) ? Outcome::kQuietProgress : Outcome::kProgress, "Starting",
             status.fork_point ? "Restoring the snapshot and resetting its identity."
                               : Cat("Starting from image ", sandbox.spec.source.image, ".")};
   }
-  return Tend(pass, *node, *heard);
+  const std::string note = TRY(Evacuate(pass, *node, vm));
+  const Step<> exposed = Expose(pass, *node, vm);
+  if (!exposed && exposed.error().kind != Outcome::kDegraded) return exposed.error();
+  Outcome outcome = Tend(pass, *node, *heard);
+  if (!exposed && outcome.kind == Outcome::kReady) return exposed.error();
+  outcome.message += note;
+  return outcome;
 }
 
 }  // namespace ramet::op

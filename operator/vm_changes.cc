@@ -10,26 +10,15 @@ constexpr std::chrono::seconds kBetweenAttempts{15};
 // Passes if it is time for an attempt. Until then it gives the last one's failure, which has left
 // the VM as it was.
 Step<> CheckLastAttempt(Pass& pass, const Node& node, std::string_view job, const char* verb) {
-  const auto last = node.FindFailure(pass.sandbox.uid, job);
-  if (!last) return {};
-  const auto left = last->at + (last->message ? kBetweenAttempts : kRecheck) - Clock::now();
-  if (left <= Clock::duration::zero()) return {};
-  pass.ComeBackIn(left);
-  if (!last->message) return last->message.error();
-  const Outcome why = OutcomeOf(*last->message);
-  return Outcome(Outcome::kDegraded, why.reason,
-                 Cat("It could not be ", verb, ", and will be tried again. ", why.message));
+  Step<> due = BackOff(pass, node, pass.sandbox.uid, job, kBetweenAttempts);
+  if (due || !due.error().failed()) return due;
+  return Outcome(Outcome::kDegraded, due.error().reason,
+                 Cat("It could not be ", verb, ", and will be tried again. ", due.error().message));
 }
 
-Step<> Suspend(Pass& pass, Node& node, Clock::duration idle_timeout) {
-  TRY(CheckLastAttempt(pass, node, Node::kSuspend, "suspended"));
-  husk::SuspendRequest request;
-  *request.mutable_ref() = RefOf(pass.sandbox);
-  request.set_idle_timeout_ms(idle_timeout / std::chrono::milliseconds(1));
-  if (pass.status.holds_secrets) {
-    *request.mutable_keys() = TRY(pass.world.keys.Ensure(pass.sandbox.ns));
-  }
-  node.Attempt(request);
+Step<> Resume(Pass& pass, Node& node) {
+  TRY(CheckLastAttempt(pass, node, Node::kResume, "resumed"));
+  node.Attempt(MakeResumeRequest(pass.world, pass.sandbox));
   return {};
 }
 
@@ -59,10 +48,7 @@ Outcome BeginRollback(Pass& pass, Node& node) {
   // Its own secrets are nothing new to it.
   TRY(CheckGate("Branch " + name, from.holds_secrets && from.source_uid != sandbox.uid,
                 sandbox.spec.secret_inheritance));
-  if (!node.FindBranch(branch->uid)) {
-    pass.ComeBackIn(kRecheck);
-    return Pull(pass, *branch, node);
-  }
+  TRY(CopyBranch(pass, *branch, node));
 
   husk::RollbackRequest request;
   request.set_token(sandbox.rollback);
@@ -81,36 +67,49 @@ Step<> AnswerRollback(Pass& pass, Node& node, const husk::Vm& vm) {
     const Outcome outcome = BeginRollback(pass, node);
     // Nothing is worth a wait while the sandbox could be running.
     if (!outcome.failed() && outcome.kind != Outcome::kWait) return outcome;
-    answer.failure =
-        Cause{outcome.reason, outcome.message.substr(0, outcome.message.rfind(" Waiting until"))};
+    answer.failure = Cause{outcome.reason, outcome.cause.empty() ? outcome.message : outcome.cause};
   }
   pass.status.rollback = std::move(answer);
   return {};
 }
 
 Outcome TendSuspended(Pass& pass, Node& node, const husk::Vm& vm, const Wishes& wishes) {
+  if (vm.has_manifest() && !wishes.suspend && !vm.suspended_for_idleness()) {
+    TRY(Resume(pass, node));
+    return {Outcome::kProgress, "Moving", Cat("Loading it on node ", node.name(), ".")};
+  }
   pass.status.phase = Phase::kSuspended;
   if (wishes.suspend) {
     // So that it resumes when the spec asks for that.
     if (vm.suspended_for_idleness()) TRY(Suspend(pass, node, {}));
     return {Outcome::kSuspended, "Suspended", "It is on disk. Set suspend to false to resume it."};
   }
-  if (vm.suspended_for_idleness() && wishes.idle_timeout) {
+  if (vm.suspended_for_idleness() && wishes.idle_timeout && !vm.wanted() && !vm.departing()) {
     return {Outcome::kSuspended, "Suspended", "It was idle. The next request wakes it."};
   }
-  TRY(CheckLastAttempt(pass, node, Node::kResume, "resumed"));
-  node.Attempt(MakeResumeRequest(pass.world, pass.sandbox));
+  TRY(Resume(pass, node));
   return {Outcome::kProgress, "Resuming", "Loading it from its node's disk."};
 }
 
 }  // namespace
 
+Step<> Suspend(Pass& pass, Node& node, husk::SuspendRequest request) {
+  TRY(CheckLastAttempt(pass, node, Node::kSuspend, "suspended"));
+  *request.mutable_ref() = RefOf(pass.sandbox);
+  if (pass.status.holds_secrets) {
+    *request.mutable_keys() = TRY(pass.world.keys.Ensure(pass.sandbox.ns));
+  }
+  node.Attempt(request);
+  return {};
+}
+
 Wishes WishesOf(const World& world, const Sandbox& sandbox) {
-  Wishes wishes{sandbox.spec.suspend};
+  Wishes wishes{.suspend = sandbox.spec.suspend, .ports = sandbox.spec.ports};
   std::string idle_timeout = sandbox.spec.idle_timeout;
   if (const SandboxPtr group = world.cluster.Get(sandbox.ns, sandbox.owner_name);
       group && group->uid == sandbox.owner_uid && group->is_group()) {
     wishes.suspend |= group->spec.suspend;
+    if (wishes.ports.empty()) wishes.ports = group->spec.ports;
     if (idle_timeout.empty()) idle_timeout = group->spec.idle_timeout;
   }
   if (const auto span = kube::ParseDuration(idle_timeout)) wishes.idle_timeout = *span;
@@ -141,9 +140,11 @@ Outcome Tend(Pass& pass, Node& node, const Heard<husk::Vm>& heard) {
   }
   if (wishes.idle_timeout) {
     const Deadline due = heard.at + *wishes.idle_timeout - std::chrono::milliseconds(vm.idle_ms());
+    husk::SuspendRequest request;
+    request.set_idle_timeout_ms(*wishes.idle_timeout / std::chrono::milliseconds(1));
     if (Clock::now() < due) {
       pass.ComeBackIn(due - Clock::now());
-    } else if (const Step<> asked = Suspend(pass, node, *wishes.idle_timeout); !asked) {
+    } else if (const Step<> asked = Suspend(pass, node, request); !asked) {
       pass.ComeBackIn(kBetweenAttempts);
       message += " " + asked.error().message;
     }

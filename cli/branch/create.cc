@@ -45,11 +45,7 @@ class Create : public Command {
     if (inherit_secrets_) spec["secretInheritance"] = "inherit";
     if (publish_) spec["publish"] = *publish_;
     for (const std::string& name : secrets_) spec["registrySecrets"].push_back({{"name", name}});
-    if (dry_run_) {
-      if (globals.ns) manifest["metadata"]["namespace"] = *globals.ns;
-      TRY(Write(STDOUT_FILENO, Render(manifest, globals.output.value_or("yaml"))));
-      return 0;
-    }
+    if (dry_run_) return PrintManifest(std::move(manifest), globals);
 
     const Cluster cluster = TRY(globals.Connect());
     TRY(GetLiveSandbox(cluster, source));

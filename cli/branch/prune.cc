@@ -7,6 +7,7 @@
 
 #include "cli/output.h"
 #include "cli/sandbox.h"
+#include "lib/kube/event.h"
 
 namespace ramet::cli {
 namespace {
@@ -41,23 +42,14 @@ Result<> Delete(const Cluster& cluster, const Verdict& verdict) {
   // One that has changed since it was listed may have been protected meanwhile.
   TRY(cluster.client.Delete({kBranches, cluster.ns, branch.name},
                             {.uid = branch.uid, .resource_version = branch.resource_version}));
-  const Json event{{"apiVersion", kube::kEvents.api_version},
-                   {"kind", "Event"},
-                   {"metadata", {{"generateName", branch.name + "-"}}},
-                   {"regarding",
-                    {{"apiVersion", kBranches.api_version},
-                     {"kind", "Branch"},
-                     {"namespace", cluster.ns},
-                     {"name", branch.name},
-                     {"uid", branch.uid}}},
-                   {"eventTime", kube::FormatMicroTime(kube::Time::clock::now())},
-                   {"reportingController", "ramet.dev/kubectl-ramet"},
-                   {"reportingInstance", "kubectl-ramet"},
-                   {"action", "Prune"},
-                   {"type", "Normal"},
-                   {"reason", "Pruned"},
-                   {"note", Cat("Deleted by branch prune: ", verdict.reason, ".")}};
-  if (const auto posted = cluster.client.Create(kube::kEvents, cluster.ns, event); !posted) {
+  const kube::Event event{.ns = cluster.ns,
+                          .name = branch.name,
+                          .uid = branch.uid,
+                          .reason = "Pruned",
+                          .note = Cat("Deleted by branch prune: ", verdict.reason, "."),
+                          .kind = "Branch"};
+  if (const auto posted = kube::PostEvent(cluster.client, event, "kubectl-ramet", "Prune");
+      !posted) {
     Tell(Cat("warning: ", branch.name, " is deleted, but has no Event: ", posted.error().message));
   }
   return {};

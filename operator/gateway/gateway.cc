@@ -234,7 +234,7 @@ void AddRoutes(const World& world, httplib::Server& server) {
   server.set_pre_routing_handler([](const Request& request, Response& response) {
     const std::string service = request.path.substr(0, request.path.rfind('/') + 1);
     if ((request.method == "POST" && (service == kService || service == kBranchService)) ||
-        (request.method == "GET" && request.path == "/health")) {
+        (request.method == "GET" && (request.path == "/health" || request.path == "/livez"))) {
       return httplib::Server::HandlerResponse::Unhandled;
     }
     Refuse(response, {"unimplemented", Cat(request.method, " ", Printable(request.path, 128),
@@ -244,6 +244,10 @@ void AddRoutes(const World& world, httplib::Server& server) {
   // httplib refuses a Content-Length that is too large by itself, with no body.
   server.set_error_handler([](const Request&, Response& response) {
     if (response.status == httplib::PayloadTooLarge_413) Refuse(response, BadBody());
+  });
+  // It listens only once the caches are filled, so this serves both of a pod's probes.
+  server.Get("/livez", [](const Request&, Response& response) {
+    response.set_content("ok\n", "text/plain");
   });
   server.Get("/health", [&world](const Request& request, Response& response) {
     if (const auto target = Authorize(world, request)) {

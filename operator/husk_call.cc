@@ -1,0 +1,81 @@
+#include "operator/husk_call.h"
+
+namespace ramet::op {
+namespace {
+
+using namespace std::chrono_literals;
+
+// gRPC's blocking reader has no timeout, so this drives one operation at a time on its own queue.
+class StreamingCall final : public AgentCall {
+ public:
+  StreamingCall(std::shared_ptr<Stub> stub, std::string node, const husk::CallRequest& request)
+      : stub_(std::move(stub)),
+        node_(std::move(node)),
+        reader_(stub_->AsyncCall(&context_, request, &queue_, this)) {}
+
+  ~StreamingCall() override {
+    context_.TryCancel();
+    while (Next(After(1s))) {
+    }
+    queue_.Shutdown();
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_.Next(&tag, &ok)) {
+    }
+  }
+
+  Result<std::optional<agent::Response>> Next(Deadline deadline) override {
+    const auto until = std::chrono::system_clock::now() + (deadline - Clock::now());
+    while (doing_ != Doing::kEnded) {
+      if (doing_ == Doing::kNothing) {
+        reader_->Read(&response_, this);
+        doing_ = Doing::kRead;
+      }
+      void* tag = nullptr;
+      bool ok = false;
+      if (queue_.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::TIMEOUT) {
+        return std::optional<agent::Response>();
+      }
+      const Doing done = std::exchange(doing_, Doing::kNothing);
+      if (done == Doing::kFinish) {
+        doing_ = Doing::kEnded;
+      } else if (!ok) {
+        reader_->Finish(&status_, this);
+        doing_ = Doing::kFinish;
+      } else if (done == Doing::kRead) {
+        return std::optional(std::exchange(response_, {}));
+      }
+    }
+    return status_.ok() ? Fail("the guest's agent ended its answer early")
+                        : ErrorOf(status_, node_);
+  }
+
+ private:
+  enum class Doing { kStart, kNothing, kRead, kFinish, kEnded };
+
+  const std::shared_ptr<Stub> stub_;
+  const std::string node_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  const std::unique_ptr<grpc::ClientAsyncReader<agent::Response>> reader_;
+  Doing doing_ = Doing::kStart;
+  agent::Response response_;
+  grpc::Status status_;
+};
+
+}  // namespace
+
+Error ErrorOf(const grpc::Status& status, std::string_view node) {
+  Error error = Fail("node ", node, ": ", Printable(status.error_message()));
+  if (status.error_code() == grpc::INVALID_ARGUMENT) error.code = EINVAL;
+  if (status.error_code() == grpc::NOT_FOUND) error.code = ENOENT;
+  if (status.error_code() == grpc::RESOURCE_EXHAUSTED) error.code = ENOSPC;
+  return error;
+}
+
+std::unique_ptr<AgentCall> StartCall(std::shared_ptr<Stub> stub, std::string node,
+                                     const husk::CallRequest& request) {
+  return std::make_unique<StreamingCall>(std::move(stub), std::move(node), request);
+}
+
+}  // namespace ramet::op
