@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from . import cluster, layout, network, nodes, pki, programs, registry, remote
+from . import chart, cluster, layout, network, nodes, pki, programs, registry, remote
 from .layout import ALL_NODES, CACHE, STATE, TOOLS, LabError, nodes_in_use
 from .processes import NAMESPACES, Daemon, all_daemons, inside
 
@@ -52,13 +52,16 @@ def _destroy() -> None:
             path.unlink()
 
 
-def _create() -> None:
+def _create(helm: bool) -> None:
     _destroy()
     network.start()
+    if helm:
+        layout.HELM_MARK.touch()
     pki.create()
     cluster.write_kubeconfigs()
     (STATE / "bin").mkdir()
-    (STATE / "bin/kubectl").symlink_to(TOOLS / "kubectl")
+    for tool in ("helm", "kubectl"):
+        (STATE / "bin" / tool).symlink_to(TOOLS / tool)
     (STATE / "bin/kubectl-ramet").symlink_to("../build/bin/kubectl-ramet")
     _CREATED.touch()
 
@@ -73,9 +76,29 @@ def _set_node_count(count: int) -> None:
     for node in nodes_in_use()[count:]:
         nodes.remove(node)
         cluster.kubectl(
-            "delete", "--ignore-not-found", "-n", layout.SYSTEM_NAMESPACE, programs.lease_of(node)
+            "delete",
+            "--ignore-not-found",
+            "-n",
+            layout.SYSTEM_NAMESPACE,
+            programs.lease_of(node),
+            f"node/{node.name}",
         )
     layout.NODE_COUNT_FILE.write_text(str(count))
+
+
+def _start_ramet() -> None:
+    if layout.uses_helm():
+        _progress("Starting the kubelet")
+        for node in nodes_in_use():
+            chart.start_kubelet(node)
+        _progress("Building the images, and installing the chart")
+        chart.install()
+        return
+    _progress("Starting the husk and the operator")
+    for node in nodes_in_use():
+        programs.register(node)
+        programs.ensure_husk(node)
+    programs.ensure_operator()
 
 
 def up(args: argparse.Namespace) -> int:
@@ -83,7 +106,11 @@ def up(args: argparse.Namespace) -> int:
         raise LabError("the lab's tools and images are missing; run hack/setup")
     with _exclusive():
         if not _is_up():
-            _create()
+            _create(args.helm)
+        if args.helm != layout.uses_helm():
+            raise LabError(
+                f"the lab is up {'without' if args.helm else 'with'} --helm; run hack/lab down"
+            )
         _remember_build()
         if args.nodes:
             _set_node_count(args.nodes)
@@ -92,9 +119,11 @@ def up(args: argparse.Namespace) -> int:
             _progress(f"Starting the node ({how})")
             for node in nodes_in_use():
                 nodes.power_on(node)
-        _progress("Starting etcd, the API server and the garbage collector")
+        _progress("Starting etcd, the API server and the controllers")
         cluster.start()
-        programs.create_system_namespace()
+        if not args.helm:
+            programs.create_system_namespace()
+            programs.grant_operator_its_roles()
         if args.only != "cluster":
             _progress("Starting the registry")
             registry.start()
@@ -102,10 +131,7 @@ def up(args: argparse.Namespace) -> int:
             for node in nodes_in_use():
                 nodes.wait_for_boot(node)
         if not args.only:
-            _progress("Starting the husk and the operator")
-            for node in nodes_in_use():
-                programs.ensure_husk(node)
-            programs.ensure_operator()
+            _start_ramet()
     _progress('The lab is up. To use it: eval "$(hack/lab env)"')
     return 0
 
@@ -146,25 +172,34 @@ def restart(args: argparse.Namespace) -> int:
     _require_up()
     with _exclusive():
         _remember_build()
-        if args.part == "operator":
-            programs.restart_operator()
-            return 0
         if args.part == "nodes":
             for node in nodes_in_use():
                 nodes.cut_power(node)
                 nodes.power_on(node)
-        for node in nodes_in_use():
-            nodes.wait_for_boot(node)
-            programs.restart_husk(node)
+            for node in nodes_in_use():
+                nodes.wait_for_boot(node)
+            _start_ramet()
+        elif args.part == "api-server":
+            cluster.API_SERVER.kill()
+            cluster.start_api_server()
+        elif layout.uses_helm():
+            chart.restart(args.part)
+        elif args.part == "operator":
+            programs.restart_operator()
+        else:
+            for node in nodes_in_use():
+                programs.restart_husk(node)
     return 0
 
 
 def logs(args: argparse.Namespace) -> int:
-    names = ["husk", *(daemon.name for daemon in all_daemons())]
+    names = sorted({"husk", "operator", *(daemon.name for daemon in all_daemons())})
     for name in args.names or ["husk", "operator"]:
         if name not in names:
             raise LabError(f"there is no log of {name}, only of {', '.join(names)}")
-        if name == "husk":
+        if name in ("husk", "operator") and layout.uses_helm():
+            text = chart.log(name)
+        elif name == "husk":
             text = "".join(programs.husk_log(node) for node in nodes_in_use())
         else:
             text = Daemon(name).log.read_text(errors="replace")
@@ -184,7 +219,7 @@ def _parser() -> argparse.ArgumentParser:
         (env, "print the shell variables for using the lab"),
         (node, "run a command as root on a node"),
         (net, "run a command in the lab's network namespace"),
-        (restart, "SIGKILL the operator, the husks or the nodes, and start the present build"),
+        (restart, "SIGKILL one part of the lab, and start its present build"),
         (logs, "print logs"),
         (down, "stop the lab and delete its state"),
     ]:
@@ -202,12 +237,15 @@ def _parser() -> argparse.ArgumentParser:
         choices=[1, 2],
         help="adds or destroys the second; at first there is one",
     )
+    commands[up].add_argument(
+        "--helm", action="store_true", help="run a kubelet, and install the chart and its images"
+    )
     node_names = [node.name for node in ALL_NODES]
     commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])
     for function in (node, net):
         commands[function].add_argument("program")
         commands[function].add_argument("args", nargs=argparse.REMAINDER)
-    commands[restart].add_argument("part", choices=["operator", "husk", "nodes"])
+    commands[restart].add_argument("part", choices=["operator", "husk", "nodes", "api-server"])
     commands[logs].add_argument("names", nargs="*", help="by default, husk and operator")
     commands[logs].add_argument("--tail", type=int, default=0, help="only this many lines of each")
     return parser

@@ -30,6 +30,10 @@ SPARE_REGISTRY = "registry.lab:5001"
 OUTSIDE_CIDR = "198.51.100.0/24"
 CLUSTER_CIDR = "10.78.0.0/24"
 BLOCKED_CIDR = "203.0.113.0/24"
+# With --helm.
+POD_CIDR = "10.79.0.0/16"
+SERVICE_CIDR = "10.96.0.0/16"
+API_SERVICE = "10.96.0.1"
 DNS_SERVER = "198.51.100.53:53"
 
 
@@ -46,6 +50,10 @@ class Node:
         return f"10.77.0.{10 + self.number}"
 
     @property
+    def pod_cidr(self) -> str:
+        return f"10.79.{self.number}.0/24"
+
+    @property
     def socket(self) -> Path:
         return STATE / f"{self.name}.sock"
 
@@ -56,6 +64,13 @@ NODE_COUNT_FILE = STATE / "node-count"
 
 def nodes_in_use() -> list[Node]:
     return ALL_NODES[: int(NODE_COUNT_FILE.read_text()) if NODE_COUNT_FILE.exists() else 1]
+
+
+HELM_MARK = STATE / "helm"
+
+
+def uses_helm() -> bool:
+    return HELM_MARK.exists()
 
 
 class LabError(Exception):

@@ -26,6 +26,7 @@ def start() -> None:
     for node in layout.ALL_NODES:
         commands.append(f"tuntap add {node.name} mode tap")
         commands.append(f"link set {node.name} master lab up")
+        commands.append(f"route add {node.pod_cidr} via {node.address}")
     run(*inside("ip", "-batch", "-"), stdin="\n".join(commands) + "\n")
 
     hosts = STATE / "hosts"

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from .layout import HOST_ADDRESS, STATE
+from .layout import API_SERVICE, HOST_ADDRESS, STATE
 from .processes import run
 
 API_SERVER = STATE / "tls/api-server"
@@ -34,7 +34,12 @@ def _issue(authority: Path, directory: Path, subject: str, names: str) -> None:
 def create() -> None:
     cluster, ramet = STATE / "tls/cluster-ca", STATE / "tls/ramet-ca"
     _certificate(cluster, "/CN=cluster-ca")
-    _issue(cluster, API_SERVER, "/CN=kube-apiserver", f"IP:127.0.0.1,IP:{HOST_ADDRESS}")
+    _issue(
+        cluster,
+        API_SERVER,
+        "/CN=kube-apiserver",
+        f"IP:127.0.0.1,IP:{HOST_ADDRESS},IP:{API_SERVICE}",
+    )
     _issue(cluster, ADMIN, "/O=system:masters/CN=admin", "DNS:admin")
     _certificate(ramet, "/CN=ramet-ca")
     _issue(ramet, OPERATOR, "/CN=ramet-operator", "DNS:ramet-operator")

@@ -1,4 +1,4 @@
-"""Ramet's own programs: the operator on the host, and a husk on each node."""
+"""Ramet's own programs without a kubelet: the operator on the host, and a husk on each node."""
 
 import json
 import os
@@ -13,6 +13,8 @@ from .processes import Daemon, inside, listening
 
 _OPERATOR = Daemon("operator")
 _GATEWAY_PORT = 8080
+OPERATOR_KUBECONFIG = STATE / "operator-kubeconfig"
+OPERATOR_TOKEN = STATE / "operator-token"
 _GUEST_KERNEL = CACHE / "guest/vmlinux"
 
 
@@ -62,6 +64,29 @@ def create_system_namespace() -> None:
     )
 
 
+def grant_operator_its_roles() -> None:
+    """It has only the chart's, so every test shows that they are enough."""
+    roles = cluster.helm(
+        *("template", "ramet", layout.CHECKOUT / "charts/ramet", "--set=image.registry=none"),
+        "--show-only=templates/rbac-operator.yaml",
+    )
+    cluster.kubectl("apply", "--server-side", "-f", "-", stdin=roles)
+    token = cluster.kubectl(
+        "create", "token", "ramet-operator", "-n", SYSTEM_NAMESPACE, "--duration=8760h"
+    )
+    OPERATOR_TOKEN.write_text(token)
+    cluster.write_kubeconfig(OPERATOR_KUBECONFIG, {"tokenFile": str(OPERATOR_TOKEN)})
+
+
+def operator_command(program: Path, port: int) -> list[str | Path]:
+    return [
+        *(program, "--kubeconfig", OPERATOR_KUBECONFIG, "--tls-dir", pki.OPERATOR),
+        *("--lease-namespace", SYSTEM_NAMESPACE, "--gateway-listen", f"{HOST_ADDRESS}:{port}"),
+        # No kubelet runs the sentinels, but they hold up a drain all the same.
+        *("--sentinel-image", "none"),
+    ]
+
+
 def restart_operator() -> None:
     version = _version("bin/ramet-operator")
     _OPERATOR.kill()
@@ -71,13 +96,10 @@ def restart_operator() -> None:
     gateway = f"{HOST_ADDRESS}:{_GATEWAY_PORT}"
     crash_at = os.environ.get("RAMET_CRASH_AT")
     _OPERATOR.start(
-        inside(
-            *(program, "--kubeconfig", layout.INNER_KUBECONFIG, "--tls-dir", pki.OPERATOR),
-            *("--lease-namespace", SYSTEM_NAMESPACE, "--gateway-listen", gateway),
-        ),
+        inside(*operator_command(program, _GATEWAY_PORT)),
         env={"RAMET_CRASH_AT": crash_at} if crash_at else None,
     )
-    _version_file("operator").write_text(f"{version}{crash_at or ''}")
+    _version_file("operator").write_text(version + (crash_at or ""))
     _OPERATOR.wait_until(lambda: listening(gateway) or bool(crash_at and not _OPERATOR.pid()))
 
 
@@ -90,8 +112,30 @@ def lease_of(node: Node) -> str:
     return f"lease/ramet-husk-{node.name}"
 
 
+def register(node: Node) -> None:
+    """As a kubelet would."""
+    metadata = {"name": node.name, "labels": {"kubernetes.io/hostname": node.name}}
+    cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+
+
+def await_check(node: Node) -> None:
+    """Returns when its husk has announced the result of booting a first guest."""
+    cluster.kubectl("wait", "--for=create", lease_of(node), "-n", SYSTEM_NAMESPACE, "--timeout=5m")
+    problem = r"-ojsonpath={.metadata.annotations.ramet\.dev/problem}"
+    Daemon(node.name).wait_until(
+        lambda: (
+            "is booting"
+            not in cluster.kubectl("get", lease_of(node), "-n", SYSTEM_NAMESPACE, problem)
+        ),
+        seconds=300,
+    )
+
+
 def restart_husk(node: Node) -> None:
     version = _husk_version()
+    flags = " ".join(
+        os.environ.get(f"RAMET_HUSK_FLAGS{end}", "") for end in ("", f"_{node.number}")
+    )
     script, *files = map(
         nodes.uncached,
         [
@@ -106,12 +150,12 @@ def restart_husk(node: Node) -> None:
         *("--node-name", node.name, "--lease-namespace", SYSTEM_NAMESPACE),
         *("--insecure-registry", layout.REGISTRY, "--dns-server", layout.DNS_SERVER),
         *("--insecure-registry", layout.SPARE_REGISTRY),
-        *shlex.split(os.environ.get("RAMET_HUSK_FLAGS", "")),
         *("--cluster-cidr", layout.BRIDGE_CIDR, "--cluster-cidr", layout.CLUSTER_CIDR),
-        *("--blocked-cidr", layout.BLOCKED_CIDR, "--kernel-args", "mitigations=off"),
+        *("--blocked-cidr", layout.BLOCKED_CIDR, *shlex.split(flags)),
+        *([] if "--kernel-args" in flags else ["--kernel-args", "mitigations=off"]),
     )
-    _version_file(f"husk-{node.name}").write_text(version + os.environ.get("RAMET_HUSK_FLAGS", ""))
-    cluster.kubectl("wait", "--for=create", lease_of(node), "-n", SYSTEM_NAMESPACE)
+    _version_file(f"husk-{node.name}").write_text(version + flags.strip())
+    await_check(node)
 
 
 def ensure_husk(node: Node) -> None:

@@ -8,7 +8,7 @@ from .layout import CACHE, CHECKOUT, HOST_ADDRESS, REGISTRY, STATE, build_direct
 from .processes import Daemon, inside, listening, run
 
 _LAYOUT = CACHE / "images/oci"
-_IMAGES = ("busybox", "python", "postgres")
+_IMAGES = ("busybox", "pause", "python", "postgres")
 # An emulated node takes minutes to unpack these. It pulls busybox itself.
 _PRELOADED = ("python", "postgres")
 

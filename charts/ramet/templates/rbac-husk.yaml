@@ -1,0 +1,22 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "ramet.metadata" (list . "husk") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "ramet.metadata" (list . "husk") | nindent 2 }}
+rules:
+  # It announces itself with a server-side apply.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "ramet.metadata" (list . "husk") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ramet-husk}
+subjects:
+  - {kind: ServiceAccount, name: ramet-husk, namespace: {{ .Release.Namespace }}}

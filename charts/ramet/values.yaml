@@ -1,0 +1,76 @@
+image:
+  # Where you have pushed ramet-operator and ramet-husk, such as registry.example/platform.
+  registry: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in ramet-system.
+  pullSecrets: []
+
+operator:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  extraArgs: []
+
+husk:
+  # The nodes that are to run sandboxes.
+  nodeSelector: {}
+  tolerations:
+    - {key: ramet.dev/kvm, operator: Exists, effect: NoSchedule}
+  # Set no memory limit: Branches that it loads are charged to its pod.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: ""
+  # On a local disk: images, guests' writes, Branches and suspended sandboxes.
+  stateDirectory: /var/lib/ramet
+  # A directory on the nodes with images that `ramet-husk preload` has converted.
+  preloadedImages: ""
+  # On the node's own address.
+  port: 7443
+  metricsPort: 9464
+  # Memory that guests must leave free, for the kubelet and other pods.
+  reservedMemory: 1Gi
+  # Each guest is promised its size divided by this, for pages that it has yet to write.
+  overcommit: 8
+  dormantVMMs: 16
+  # host, x86-64-v2, x86-64-v3 or x86-64-v4. Mixed nodes need one that all of them meet.
+  cpuBaseline: host
+  # Never seen outside a node, and must not overlap any network that guests are to reach.
+  guestCIDR: 100.127.0.0/16
+  # Your pod, service and node ranges. Only a rule that lies within one opens it to a guest.
+  clusterCIDRs: []
+  # Closed to guests, whatever their rules.
+  blockedCIDRs: []
+  # HOST:PORT of registries that speak plain HTTP.
+  insecureRegistries: []
+  extraArgs: []
+
+# For each namespace, unless its annotations ramet.dev/max-sandboxes, ramet.dev/max-cpus and
+# ramet.dev/max-memory say otherwise.
+limits:
+  sandboxes: unlimited
+  cpus: unlimited
+  memory: unlimited
+
+# How long a drain waits for a node's sandboxes and Branches to move.
+drainTimeout: 30m
+
+# Of the certificates between the operator and the husks, which are renewed half way.
+certificateLifetime: 720h
+
+uninstall:
+  # clean ends every VM and deletes every Branch's data. keep leaves them for a later install.
+  nodes: clean
+
+monitoring:
+  # These two need the Prometheus Operator's kinds.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  labels: {}

@@ -1,0 +1,79 @@
+"""The lab with --helm: a kubelet on each node, and Ramet from its packaged chart and its images."""
+
+import json
+from pathlib import Path
+
+from . import cluster, layout, nodes, programs, registry
+from .layout import CACHE, CHECKOUT, REGISTRY, STATE, SYSTEM_NAMESPACE, Node, build_directory
+from .processes import inside, run
+
+VALUES_FILE = STATE / "values.json"
+
+
+def start_kubelet(node: Node) -> None:
+    """Does nothing if it is running."""
+    script, *files = map(
+        nodes.uncached,
+        [
+            nodes.BOOT_SCRIPTS / "start-kubelet",
+            *(CACHE / "runtime", layout.TOOLS, registry.preload(), layout.INNER_KUBECONFIG),
+        ],
+    )
+    nodes.output(
+        node, "bash", script, *files, node.address, node.pod_cidr, layout.POD_CIDR, REGISTRY
+    )
+
+
+def package() -> Path:
+    return next(build_directory().glob("ramet-*.tgz"))
+
+
+def _push_images() -> str:
+    """Returns their tag, which changes when they do."""
+    build = build_directory()
+    run("env", f"RAMET_BUILD={build}", f"RAMET_CACHE={CACHE}", CHECKOUT / "images/build")
+    tag = "build-" + run("sha256sum", build / "images/index.json")[:12]
+    for name in ("ramet-operator", "ramet-husk"):
+        source, destination = f"oci:{build}/images:{name}", f"docker://{REGISTRY}/{name}:{tag}"
+        run(*inside("skopeo", "copy", "--dest-tls-verify=false", source, destination))
+    return tag
+
+
+def install() -> None:
+    """Upgrades it if it is there."""
+    husk = {
+        "stateDirectory": "/data/state",
+        "preloadedImages": "/data/images",
+        "insecureRegistries": [REGISTRY],
+        "clusterCIDRs": [layout.BRIDGE_CIDR, layout.POD_CIDR, layout.SERVICE_CIDR],
+        "blockedCIDRs": [layout.BLOCKED_CIDR],
+        "extraArgs": [f"--dns-server={layout.DNS_SERVER}", "--kernel-args=mitigations=off"],
+    }
+    values = {"image": {"registry": REGISTRY, "tag": _push_images()}, "husk": husk}
+    VALUES_FILE.write_text(json.dumps(values, indent=2))
+    cluster.helm(
+        *(
+            "upgrade",
+            "--install",
+            "ramet",
+            package(),
+            "--create-namespace",
+            "--values",
+            VALUES_FILE,
+        ),
+        *("--wait", "--timeout=9m"),
+    )
+    for node in layout.nodes_in_use():
+        programs.await_check(node)
+
+
+def restart(component: str) -> None:
+    selector = f"--selector=ramet.dev/component={component}"
+    cluster.kubectl("delete", "pods", "-n", SYSTEM_NAMESPACE, selector, "--grace-period=1")
+    kind = "deployment" if component == "operator" else "daemonset"
+    cluster.kubectl("rollout", "status", "-n", SYSTEM_NAMESPACE, f"{kind}/ramet-{component}")
+
+
+def log(component: str) -> str:
+    selector = f"--selector=ramet.dev/component={component}"
+    return cluster.kubectl("logs", "-n", SYSTEM_NAMESPACE, selector, "--tail=-1")
