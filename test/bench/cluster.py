@@ -169,3 +169,43 @@ def measure(sample, rounds):
                 sample(f"apply_{count}.fork_ms", apply_to_commands(api, source, count))
     finally:
         namespace.clean_up()
+
+
+def claim_to_command(api, pool):
+    """Samples of one claim: until its first command has run, and of the parts that it stands on."""
+    pool.wait_members(1)
+    lab.wait_for(lambda: lab.metric("ramet_dormant_vmms") == DORMANT_VMMS, "dormant VMMs")
+    time.sleep(1)
+    name = pool.namespace.new_name("sandbox", "claim")
+    body = json.dumps(manifest(name, {"source": {"fromPool": {"name": pool.name}}}))
+    versions = api.watch()
+    start = time.monotonic()
+    api.call("POST", api.sandboxes, body)
+    yield "write", millis_since(start)
+    claim = next(ready_versions(versions, [name]))
+    yield "ready", millis_since(start)
+    credentials = api.credentials(claim)
+    assert api.run(credentials, "/usr/bin/cat", "/mark").decode() == MARK
+    yield "first_command", millis_since(start)
+    yield "node", float(claim["status"]["timings"]["total"].removesuffix("ms"))
+
+    pool.wait_members(1)
+    time.sleep(2)
+    for _ in range(3):
+        start = time.monotonic()
+        api.run(credentials, "/usr/bin/cat", "/mark")
+        yield "later_command", millis_since(start)
+    Sandbox(pool.namespace, name).delete()
+
+
+def measure_claims(sample, rounds):
+    namespace = Namespace("bench")
+    try:
+        api = Api(namespace.name)
+        mark = ["sh", "-c", 'printf %s "$1" >/mark; cat /mark', "sh", MARK]
+        pool = namespace.pool(image=lab.PYTHON, init=[mark], command=["sleep", "infinity"])
+        for _ in range(3 * rounds):
+            for name, millis in list(claim_to_command(api, pool)):
+                sample(f"claim.{name}_ms", millis)
+    finally:
+        namespace.clean_up()

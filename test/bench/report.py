@@ -97,6 +97,25 @@ def targets(samples):
         "≤",
         1,
     )
+    yield (
+        "A claim's first command ÷ three commands and a write",
+        lambda: (
+            p50("claim.first_command_ms")
+            / (3 * p50("claim.later_command_ms") + p50("claim.write_ms"))
+        ),
+        "≤",
+        1,
+    )
+    yield (
+        "The operator's peak memory with 5,000 Sandboxes and a stand-in husk, MiB",
+        lambda: p50("objects_5000.operator_mib") and max(samples["objects_5000.operator_mib"]),
+        "≤",
+        200,
+    )
+    yield "Its writes at rest", lambda: p50("objects_5000.writes_at_rest"), "≤", 0
+    for what, figure in ("time", "each_ms"), ("processor time", "cpu_ms"):
+        many, few = f"objects_5000.{figure}", f"objects_500.{figure}"
+        yield f"Its {what} per object, at 5,000 ÷ at 500", ratio(many, few), "≤", 1.25
     yield "Second checkpoint after 16 MiB of writes, MiB", lambda: p50("branch.second_mib"), "≤", 32
     yield "Start from a loaded Branch ÷ fork", ratio("branch.start_ms", "branch.fork_ms"), "≤", 1.25
     for what, figure, bound in [

@@ -80,6 +80,45 @@ def restart(part, **env):
     run(HACK_LAB, "restart", part, env=env)
 
 
+@contextlib.contextmanager
+def husk_flags(flags):
+    """Of the first node's husk."""
+    try:
+        restart("husk", RAMET_HUSK_FLAGS_1=flags)
+        yield
+    finally:
+        restart("husk")
+
+
+def flags_for_room(mebibytes):
+    """Husk flags that leave about that much room, and promise each guest all of its size."""
+    available = int(node("awk", "/MemAvailable/ {print $2}", "/proc/meminfo")) >> 10
+    return f"--overcommit=1 --reserved-memory={available - mebibytes}Mi"
+
+
+@contextlib.contextmanager
+def second_node(**env):
+    def connections():
+        return logs("operator").count("node-2: connected")
+
+    before = connections()
+    try:
+        run(HACK_LAB, "up", "--nodes", "2", timeout=900, env=env)
+        wait_for(lambda: connections() > before, "the operator to reach the second node")
+        yield
+    finally:
+        run(HACK_LAB, "up", "--nodes", "1", timeout=600)
+
+
+@contextlib.contextmanager
+def cordon(name):
+    try:
+        run("kubectl", "cordon", name)
+        yield
+    finally:
+        run("kubectl", "uncordon", name, check=False)
+
+
 def logs(*args):
     return run(HACK_LAB, "logs", *args).stdout
 

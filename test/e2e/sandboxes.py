@@ -6,6 +6,7 @@ import json
 import secrets
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,25 @@ import lab
 # Enough for an emulated node to pull an image and boot its template.
 READY_TIMEOUT = 300
 GUEST_PROGRAMS = Path(__file__).parent / "guest"
+
+
+# A command that counts in its own memory. /run/now shows how far it is.
+COUNTER = [
+    "sh",
+    "-c",
+    "n=0; while sleep 0.2; do echo $((n += 1)) >/run/n; mv /run/n /run/now; done",
+]
+
+
+def count_of(sandbox):
+    return int(lab.wait_for(lambda: sandbox.sh("cat /run/now"), "the counter"))
+
+
+def counts_on(sandbox, since):
+    """Asserts that its counter has carried on from that value, and still runs."""
+    now = count_of(sandbox)
+    assert now >= since
+    lab.wait_for(lambda: count_of(sandbox) > now, "the counter to go on")
 
 
 def each(function, items):
@@ -68,6 +88,13 @@ class Namespace:
         self.apply(body)
         branch = Branch(self, name)
         return branch.wait_ready() if wait else branch
+
+    def pool(self, wait=True, replicas=1, **template):
+        name = self.new_name("sandboxpool", "pool")
+        spec = {"replicas": replicas, "template": {"image": lab.BUSYBOX, **template}}
+        self.apply(manifest(name, spec) | {"kind": "SandboxPool"})
+        pool = Pool(self, name)
+        return pool.wait_ready() if wait else pool
 
     def cli(self, *args, **options):
         return lab.run("kubectl", "ramet", "-n", self.name, *args, **options)
@@ -170,6 +197,9 @@ class Object:
             "patch", repr(self), "--type=merge", "-p", json.dumps({"spec": spec})
         )
 
+    def scale(self, replicas):
+        self.namespace.kubectl("scale", repr(self), f"--replicas={replicas}")
+
     def delete(self, wait=True):
         self.namespace.kubectl("delete", repr(self), f"--wait={wait}", "--timeout=120s")
 
@@ -186,6 +216,19 @@ class Branch(Object):
     def folder(self):
         """Where its node keeps it."""
         return f"/data/state/saved/{self.namespace.name}/{self.get()['metadata']['uid']}"
+
+
+class Pool(Object):
+    KIND, READY = "sandboxpool", "Serving"
+
+    def claim(self, wait=True, **spec):
+        name = self.namespace.new_name("sandbox", "claim")
+        return self.namespace.sandbox(name, wait, source={"fromPool": {"name": self.name}}, **spec)
+
+    def wait_members(self, count):
+        """Returns once the node has had time to report a claim, and to replace its member."""
+        time.sleep(1)
+        lab.wait_for(lambda: self.status()["readyReplicas"] == count, f"{count} members", 300)
 
 
 class Sandbox(Object):
@@ -206,9 +249,6 @@ class Sandbox(Object):
         items = self.namespace.get("sandboxes", "-l", f"ramet.dev/group={self.name}")["items"]
         names = sorted((item["metadata"]["name"] for item in items), key=lambda n: (len(n), n))
         return [Sandbox(self.namespace, name) for name in names]
-
-    def scale(self, replicas):
-        self.namespace.kubectl("scale", repr(self), f"--replicas={replicas}")
 
     def _exec_argv(self, argv, flags):
         return [

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import stat
 
 import pytest
@@ -76,6 +77,7 @@ def test_lineage_diff_and_deleting_a_parent(ramet, first):
     assert down["lineage"] == "parent"
     assert 3 * MIB <= down["diskBytes"] < 4 * MIB and 3 * MIB <= down["memoryBytes"] < 32 * MIB
     assert diff(first, child)["lineage"] == "unrelated"
+    assert diff(copy.branch(), child)["lineage"] == "sibling"
     assert diff(child, child)["memoryBytes"] == 0
     assert "Lineage: child" in ramet.cli("branch", "diff", parent.name, first.name).stdout
     assert name in ramet.cli("branch", "list").stdout
@@ -112,6 +114,15 @@ def undeletable(branch):
     finally:
         lab.run("kubectl", "delete", "-f", "-", input=manifest)
         lab.wait_for(lambda: not refused(), "the policy to end")
+
+
+def test_a_long_save_shows_how_far_it_is(ramet):
+    source = ramet.start(lab.BUSYBOX)
+    source.sh("head -c 1m /dev/urandom >/run/a; for _ in $(seq 48); do cat /run/a; done >/run/b")
+    name = ramet.new_name("branch", "long")
+    shown = ramet.cli("branch", "create", source.name, "--name", name).stderr
+    steps = re.findall(rf"^{name}: Saving: .*: (\d+) of (\d+) MiB", shown, re.MULTILINE)
+    assert steps and all(int(done) <= int(total) >= 48 for done, total in steps), shown
 
 
 def test_prune_is_a_dry_run_until_yes_and_goes_on_after_a_failure(ramet, first):

@@ -8,12 +8,8 @@ import pytest
 
 import lab
 from ramet_lab import layout
+from sandboxes import COUNTER, count_of, counts_on
 
-COUNTER = [
-    "sh",
-    "-c",
-    "n=0; while sleep 0.2; do echo $((n += 1)) >/run/n; mv /run/n /run/now; done",
-]
 KILL_IN_MID_WRITE = """
 echo watching
 until find /data/state/saved -name draft -size +64k 2>/dev/null | grep -q .; do :; done
@@ -96,10 +92,11 @@ def private_registry(ramet, tmp_path):
 
 @pytest.mark.last
 @pytest.mark.soak
+@pytest.mark.timeout(1800)
 def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, private_registry):
     secrets, log = private_registry
     source = ramet.start(lab.BUSYBOX, command=COUNTER)
-    counted = int(lab.wait_for(lambda: source.sh("cat /run/now"), "the counter"))
+    counted = count_of(source)
     reference = f"{layout.SPARE_REGISTRY}/team/counter"
     published = source.branch(wait=False, publish=f"{reference}:v1")
     published.wait_reason("RegistryFailed")
@@ -114,24 +111,25 @@ def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, privat
     layers = int(lab.node("sh", "-c", 'ls "$1"/blobs/sha256 | wc -l', "sh", published.folder()))
     assert 0 < layers_moved("PUT") - pushed < pushed == layers - 1
 
-    def connections():
-        return lab.logs("operator").count("node-2: connected")
-
-    before = connections()
-    try:
-        lab.run(lab.HACK_LAB, "up", "--nodes", "2", timeout=600)
-        lab.wait_for(lambda: connections() > before, "the operator to reach the second node")
+    with lab.second_node(), lab.cordon("node-1"):
+        fetched = layers_moved("GET")
         pulled = ramet.branch(source={"artifact": f"{reference}:v1"}, registrySecrets=secrets)
         assert pulled.status()["nodes"] == ["node-2"]
         assert pulled.status()["digest"] == published.status()["digest"]
+        whole, fetched = layers_moved("GET") - fetched, layers_moved("GET")
+        later = ramet.branch(source={"artifact": f"{reference}:v2"}, registrySecrets=secrets)
+        assert later.status()["nodes"] == ["node-2"]
+        assert 0 < layers_moved("GET") - fetched < whole
+
         copy = pulled.start()
         assert copy.status()["nodeName"] == "node-2"
-        now = int(copy.sh("cat /run/now"))
-        assert now >= counted
-        lab.wait_for(lambda: int(copy.sh("cat /run/now")) > now, "the counter to go on")
+        counts_on(copy, counted)
         stranded = copy.branch()
-    finally:
-        lab.run(lab.HACK_LAB, "up", "--nodes", "1", timeout=600)
+        # Its own node doesn't have that Branch, and fetches it.
+        ramet.cli("rollback", source.name, stranded.name)
+        counts_on(source, counted)
+        stranded = copy.branch()
     assert "node-2" in stranded.wait_reason("BranchLost")["message"]
+    pulled.wait_reason("Saved", past=["NoCapacity"])
     lab.wait_for(lambda: pulled.status()["nodes"] == ["node-1"], "it to be pulled again")
-    assert int(pulled.start().sh("cat /run/now")) >= counted
+    counts_on(pulled.start(), counted)

@@ -20,11 +20,13 @@ Rig::Rig(const husk::Options& options, const store::Image& image,
       image_(image),
       networks_(std::move(networks)),
       journal_(options.run_directory + "/vms"),
+      capacity_(options, feed_),
       pool_(options, *networks_),
-      shelf_(options),
+      shelf_(options, capacity_),
       branches_(commons()) {}
 
 Result<Rig*> Rig::Create(const husk::Options& options, const store::Image& image) {
+  TRY(husk::VmmProcess::MakeParentCgroup(options));
   Rig* rig = new Rig(options, image, TRY(husk::Networks::Create(options.network)));
   TRY(rig->journal_.ReadAll());
   TRY(rig->shelf_.Recover());

@@ -58,7 +58,7 @@ class Rig {
   Rig(const husk::Options& options, const store::Image& image,
       std::unique_ptr<husk::Networks> networks);
 
-  husk::Commons commons() { return {options_, pool_, feed_, metrics_, shelf_}; }
+  husk::Commons commons() { return {options_, pool_, feed_, metrics_, shelf_, capacity_}; }
 
   const husk::Options& options_;
   const store::Image& image_;
@@ -66,6 +66,7 @@ class Rig {
   const husk::Journal journal_;
   husk::Feed feed_;
   husk::Metrics metrics_;
+  husk::Capacity capacity_;
   husk::DormantPool pool_;
   husk::Shelf shelf_;
   husk::Branches branches_;

@@ -1,0 +1,2 @@
+add_executable(ramet-stand-in main.cc)
+target_link_libraries(ramet-stand-in PRIVATE husk)

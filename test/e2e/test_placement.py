@@ -1,0 +1,129 @@
+"""What keeps a sandbox off a node, on one node: selectors, cordons, limits, room and KVM."""
+
+import contextlib
+import json
+
+import pytest
+
+import lab
+
+LIMITS = ("sandboxes", "cpus", "memory")
+
+
+@contextlib.contextmanager
+def limit(namespace, **limits):
+    given = [f"ramet.dev/max-{name}={value}" for name, value in limits.items()]
+    try:
+        lab.run("kubectl", "annotate", "--overwrite", "namespace", namespace.name, *given)
+        yield
+    finally:
+        removed = [f"ramet.dev/max-{name}-" for name in LIMITS]
+        lab.run("kubectl", "annotate", "namespace", namespace.name, *removed)
+
+
+def doctor():
+    result = lab.run("kubectl", "ramet", "doctor", "-o", "json", check=False)
+    checks = {check.pop("check"): check for check in json.loads(result.stdout)["checks"]}
+    assert result.returncode == any(check["result"] == "problem" for check in checks.values())
+    return checks
+
+
+def test_a_selector_is_waited_for_and_inherited(ramet):
+    sandbox = ramet.start(lab.BUSYBOX, wait=False, nodeSelector={"team": "a"})
+    assert "nodeSelector" in sandbox.wait_reason("NoCapacity")["message"]
+    try:
+        lab.run("kubectl", "label", "node", "node-1", "team=a")
+        (child,) = sandbox.wait_ready().fork(replicas=1).children()
+        assert child.status()["nodeSelector"] == {"team": "a"}
+    finally:
+        lab.run("kubectl", "label", "node", "node-1", "team-")
+
+
+def test_a_cordon_only_stops_new_sandboxes(ramet):
+    running = ramet.start(lab.BUSYBOX)
+    with lab.cordon("node-1"):
+        fork = running.fork(wait=False)
+        assert "cordoned" in fork.wait_reason("NoCapacity")["message"]
+        running.sh("touch /later")
+        assert running.condition()["reason"] == "Running"
+    assert fork.wait_ready().sh("ls /later 2>/dev/null || echo absent") == "absent"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "named"),
+    [
+        ("sandboxes", "1", "1 sandboxes"),
+        ("cpus", " 1 ", "1 vCPUs"),
+        ("memory", "1G", "of memory"),
+        ("memory", "lots", "bad annotation"),
+    ],
+)
+def test_a_namespace_has_limits(ramet, name, value, named):
+    source = ramet.start(lab.BUSYBOX)
+    with limit(ramet, **{name: value}):
+        fork = source.fork(wait=False)
+        message = fork.wait_reason("QuotaExceeded")["message"]
+        assert named in message and f"ramet.dev/max-{name}" in message
+    fork.wait_ready()
+
+
+def test_children_that_start_together_and_pools_stay_within_a_limit(ramet):
+    source = ramet.start(lab.BUSYBOX)
+    with limit(ramet, sandboxes=3):
+        group = source.fork(wait=False, replicas=4)
+        group.wait_reason("QuotaExceeded")
+        lab.wait_for(lambda: group.status()["readyReplicas"] == 2, "two children")
+        assert lab.running_vms() == 3
+        group.delete()
+        pool = ramet.pool(wait=False, replicas=5)
+        assert "room for 2 members" in pool.wait_reason("QuotaExceeded")["message"]
+
+
+def test_a_finished_sandbox_can_delete_itself(ramet):
+    sandbox = ramet.start(lab.BUSYBOX, ttl="1s")
+    sandbox.wait_reason("Expired")
+    sandbox.patch(ttlSecondsAfterFinished=3600)
+    assert sandbox.wait_reason("Expired") and sandbox.status()["finishTime"]
+    sandbox.patch(ttlSecondsAfterFinished=1)
+    ramet.kubectl("wait", "--for=delete", repr(sandbox), "--timeout=30s")
+
+
+@pytest.mark.last
+def test_a_full_node_evicts_what_is_unused_and_then_refuses(ramet):
+    with lab.husk_flags(lab.flags_for_room(1300)):
+        ramet.start(lab.BUSYBOX, resources={"memory": "128Mi"}).delete()
+        source = ramet.start(lab.BUSYBOX)
+        fork, surplus = source.fork(), source.fork(wait=False)
+        assert "too little free memory" in surplus.wait_reason("NoCapacity")["message"]
+        assert surplus.status()["waiting"]["until"]
+        fork.delete()
+        surplus.wait_ready()
+
+        def evictions():
+            return lab.logs("husk").count("evicted a template")
+
+        # Something else on the node takes the rest of its memory.
+        before, mebibytes = evictions(), int(lab.metric("ramet_room_bytes")) >> 20
+        try:
+            lab.node("fallocate", "-l", f"{mebibytes + 128}M", "/dev/shm/ballast")
+            lab.wait_for(lambda: evictions() > before, "the unused template to be evicted")
+        finally:
+            lab.node("rm", "/dev/shm/ballast")
+        assert evictions() == before + 1 and source.sh("echo runs") == "runs"
+
+
+@pytest.mark.last
+def test_a_node_that_cannot_run_guests_says_why(ramet):
+    assert {check["result"] for check in doctor().values()} == {"ok"}
+    with lab.husk_flags("--kernel-args=rdinit=/nothing"):
+        assert "a guest did not boot" in doctor()["node/node-1"]["detail"]
+        sandbox = ramet.start(lab.BUSYBOX, wait=False)
+        assert "a guest did not boot" in sandbox.wait_reason("NoCapacity")["message"]
+        assert lab.metric("ramet_node_usable") == 0
+        try:
+            lab.node("mv", "/dev/kvm", "/dev/kvm.away")
+            lab.restart("husk")
+            lab.wait_for(lambda: "has no KVM" in doctor()["node/node-1"]["detail"], "the news")
+        finally:
+            lab.node("mv", "/dev/kvm.away", "/dev/kvm")
+    sandbox.wait_ready()

@@ -1,0 +1,78 @@
+"""A sandbox's Service. This lab has no kube-proxy, so the tests follow its EndpointSlice."""
+
+import hashlib
+
+import pytest
+
+import lab
+
+SERVER = [
+    *("sh", "-c"),
+    "mkdir /www; head -c 2m /dev/urandom >/www/big; ln -s /run/ramet/name /www; httpd -f -h /www",
+]
+WEB = {"ports": [{"name": "web", "port": 80}], "readiness": {"tcpSocket": {"port": 80}}}
+
+
+def slices(sandbox):
+    selector = f"--selector=kubernetes.io/service-name={sandbox.name}"
+    return sandbox.namespace.get("endpointslices", selector)["items"]
+
+
+def endpoint(sandbox):
+    (found,) = slices(sandbox)
+    return f"{found['endpoints'][0]['addresses'][0]}:{found['ports'][0]['port']}"
+
+
+def fetch(address, path="name", **options):
+    return lab.net("busybox", "wget", "-qO-", "-Yoff", f"http://{address}/{path}", **options)
+
+
+@pytest.fixture
+def server(ramet):
+    return ramet.start(lab.BUSYBOX, command=SERVER, **WEB)
+
+
+def test_a_service_leads_to_the_guest_and_to_no_other(ramet, server):
+    (port,) = ramet.get("service", server.name)["spec"]["ports"]
+    assert (port["name"], port["port"]) == ("web", 80)
+    big = fetch(endpoint(server), "big", input=b"")
+    assert hashlib.md5(big).hexdigest() == server.sh("md5sum /www/big").split()[0]
+    for child in server.fork(replicas=2, ports=WEB["ports"]).children():
+        assert fetch(endpoint(child)).strip() == child.name
+    assert not slices(server.fork())
+
+    direct = f"TCP:{server.status()['address']}:80,connect-timeout=2"
+    assert lab.run(lab.HACK_LAB, "node", "socat", "-u", "/dev/null", direct, check=False).returncode
+
+    address = endpoint(server)
+    ramet.kubectl("delete", "service", server.name)
+    lab.wait_for(lambda: ramet.get("service", server.name), "the Service to come back")
+    server.patch(ports=None)
+    server.wait_ready()
+    assert not slices(server) and fetch(address, check=False) == ""
+    assert ramet.kubectl("get", "service", server.name, check=False).returncode != 0
+
+
+def test_a_connection_wakes_an_idle_sandbox(server):
+    address = endpoint(server)
+    server.patch(idleTimeout="1s")
+    server.wait_reason("Suspended")
+    assert fetch(address).strip() == server.name
+    assert endpoint(server) == address
+
+
+def test_somebody_elses_service_is_left_alone(ramet):
+    sandbox = ramet.start(lab.BUSYBOX)
+    ramet.kubectl("create", "service", "clusterip", sandbox.name, "--tcp=9")
+    sandbox.patch(ports=[{"port": 80}])
+    assert "already exists" in sandbox.wait_reason("NameConflict")["message"]
+    assert not slices(sandbox) and sandbox.sh("echo runs") == "runs"
+    ramet.kubectl("delete", "service", sandbox.name)
+    sandbox.wait_reason("Running", past=["NameConflict"])
+
+
+@pytest.mark.last
+def test_its_port_on_the_node_outlives_the_husk(server):
+    address = endpoint(server)
+    lab.restart("husk")
+    assert fetch(address).strip() == server.name

@@ -1,0 +1,10 @@
+"""These tests have a lab of their own, which has a kubelet."""
+
+import os
+import zlib
+from pathlib import Path
+
+_CACHE = Path(os.environ.get("RAMET_CACHE") or Path.home() / ".cache/ramet")
+os.environ.setdefault(
+    "RAMET_LAB_DIR", str(_CACHE / f"labs/helm-{zlib.crc32(__file__.encode()):08x}")
+)

@@ -1,0 +1,169 @@
+"""One install's life, from the packaged chart and the built images. The tests run in order."""
+
+import contextlib
+import json
+import os
+
+import pytest
+
+import lab
+from ramet_lab import chart, cluster, layout
+from sandboxes import COUNTER, Namespace, Sandbox, count_of, counts_on
+
+pytestmark = pytest.mark.timeout(1500)
+
+EXAMPLES = layout.CHECKOUT / "examples"
+SYSTEM = ["-n", layout.SYSTEM_NAMESPACE]
+LEFT_ON_THE_NODE = """
+pgrep -l ramet
+ls -d /sys/class/net/ramet* /sys/fs/cgroup/ramet 2>/dev/null
+nft list tables | grep ramet
+find /data/state /run/ramet -mindepth 1
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    was_up = lab.run(lab.HACK_LAB, "env", check=False).returncode == 0
+    try:
+        lab.run(lab.HACK_LAB, "up", "--helm", timeout=1200)
+        lab.enter()
+        yield
+    finally:
+        if not was_up:
+            lab.run(lab.HACK_LAB, "down")
+
+
+@pytest.fixture(scope="module")
+def team():
+    return Namespace("team")
+
+
+@pytest.fixture(scope="module")
+def counter(team):
+    command = ["sh", "-c", 'echo served >/tmp/index.html; httpd -h /tmp; exec "$@"', "sh", *COUNTER]
+    return team.start(lab.BUSYBOX, command=command, ports=[{"port": 80}])
+
+
+@contextlib.contextmanager
+def acting_as(role, namespace, directory):
+    """Somebody with one of Kubernetes' own roles in one namespace, and no other right."""
+    namespace.kubectl("create", "serviceaccount", role)
+    subject = f"--serviceaccount={namespace.name}:{role}"
+    namespace.kubectl("create", "rolebinding", role, f"--clusterrole={role}", subject)
+    token = namespace.kubectl("create", "token", role).stdout.strip()
+    cluster.write_kubeconfig(directory / role, {"token": token}, cluster.public_address())
+    os.environ["KUBECONFIG"] = str(directory / role)
+    try:
+        yield
+    finally:
+        lab.enter()
+
+
+def may(*what):
+    return lab.run("kubectl", "auth", "can-i", *what, check=False).returncode == 0
+
+
+def pods(component):
+    selector = f"--selector=ramet.dev/component={component}"
+    found = json.loads(lab.run("kubectl", "get", "pods", *SYSTEM, selector, "-ojson").stdout)
+    return {pod["metadata"]["name"]: pod for pod in found["items"]}
+
+
+def test_the_doctor_finds_nothing_wrong():
+    lines = lab.run("kubectl", "ramet", "doctor").stdout.splitlines()
+    assert [line.split()[1] for line in lines[1:]] == ["ok"] * 4 and "node/node-1" in lines[-1]
+    assert len(pods("operator")) == 2
+    assert set(lab.node("ps", "-o", "uid=", "-C", "ramet-operator").split()) == {"65532"}
+
+
+def test_the_examples_pass_for_somebody_who_may_edit_one_namespace(team, tmp_path):
+    with acting_as("edit", team, tmp_path):
+        team.kubectl("apply", "-f", EXAMPLES)
+        source, group = Sandbox(team, "counter").wait_ready(), Sandbox(team, "try").wait_ready()
+        group.scale(4)
+        states = [each.sh("cat /run/state") for each in (source, *group.wait_ready().children())]
+        assert len(set(states)) == 5 and all("counter" in state for state in states)
+        Sandbox(team, "allowed").wait_ready()
+        Sandbox(team, "refused").wait_reason("SecretInheritanceDenied")
+
+        assert not may("create", "sandboxes", "-n", "default")
+        assert not may("update", "sandboxes", "--subresource=status", "-n", team.name)
+        assert not may("get", "secrets", *SYSTEM)
+        assert not may("get", "services/other", "--subresource=proxy", *SYSTEM)
+        assert "unknown" in team.cli("doctor").stdout
+        team.kubectl("delete", "--cascade=foreground", "-f", EXAMPLES)
+    with acting_as("view", team, tmp_path):
+        assert may("list", "sandboxpools", "-n", team.name)
+        assert not may("create", "sandboxes", "-n", team.name)
+
+
+def test_a_service_leads_to_a_guest(team, counter):
+    address = team.get("service", counter.name)["spec"]["clusterIP"]
+    fetch = ["busybox", "wget", "-qO-", "-Yoff", f"http://{address}/"]
+    assert lab.wait_for(lambda: lab.node(*fetch), "kube-proxy to lead there") == "served\n"
+
+
+def test_a_sentinel_holds_up_a_drain_while_there_is_nowhere_to_go(counter):
+    def running():
+        return [
+            name for name, pod in pods("sentinel").items() if pod["status"]["phase"] == "Running"
+        ]
+
+    (sentinel,) = lab.wait_for(running, "the sentinel to run")
+    drain = ["kubectl", "drain", "node-1", "--pod-selector=ramet.dev/component=sentinel"]
+    with lab.cordon("node-1"):
+        assert sentinel in lab.run(*drain, "--timeout=20s", check=False).stderr
+        assert running() == [sentinel] and "being drained" in counter.condition()["message"]
+    lab.run("kubectl", "delete", "pod", *SYSTEM, sentinel, "--force")
+    lab.wait_for(lambda: "drained" not in counter.condition()["message"], "the drain to be over")
+
+
+def test_a_guest_runs_on_through_an_upgrade(team, counter):
+    counted, before = count_of(counter), pods("operator") | pods("husk")
+    crd = ["crd/sandboxpools.ramet.dev"]
+    edit = '{"spec": {"names": {"shortNames": ["old"]}}}'
+    lab.run("kubectl", "patch", *crd, "--type=merge", "--field-manager=helm", "-p", edit)
+    cluster.helm(
+        *("upgrade", "ramet", chart.package(), "--reuse-values", "--wait", "--timeout=9m"),
+        *("--force-conflicts", "--set=husk.dormantVMMs=4,limits.sandboxes=2"),
+    )
+    lab.wait_for(
+        lambda: not before.keys() & (pods("operator") | pods("husk")), "the old pods to go"
+    )
+    assert "sbp" in lab.run("kubectl", "get", *crd, "-ojsonpath={.spec.names.shortNames}").stdout
+
+    counts_on(counter, counted)
+    fork = counter.fork()
+    counts_on(fork, counted)
+    surplus = counter.fork(wait=False)
+    surplus.wait_reason("QuotaExceeded")
+    lab.run("kubectl", "annotate", "namespace", team.name, "ramet.dev/max-sandboxes=unlimited")
+    surplus.wait_ready()
+
+
+def test_a_running_husk_takes_up_new_certificates(counter):
+    husks = pods("husk")
+    lab.run("kubectl", "delete", "secret", *SYSTEM, "ramet-authority")
+    lab.restart("operator")
+    lab.wait_for(lambda: counter.sh("echo reached"), "the new authority to reach the husk", 300)
+    (husk,) = pods("husk").values()
+    assert husk["metadata"]["name"] in husks
+    assert husk["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_an_uninstall_leaves_a_clean_node_and_nothing_stuck(team, counter):
+    earlier = Namespace("earlier")
+    earlier.start(lab.BUSYBOX)
+    lab.run("kubectl", "delete", "namespace", earlier.name, "--timeout=120s")
+    pool = team.pool()
+    assert lab.node("sh", "-c", LEFT_ON_THE_NODE).count("ramet") > 4
+
+    cluster.helm("uninstall", "ramet", "--wait", "--timeout=9m")
+    lab.wait_for(lambda: lab.node("sh", "-c", LEFT_ON_THE_NODE) == "", "a clean node")
+    for thing in counter, pool:
+        ready = thing.condition()
+        assert (ready["status"], ready["reason"]) == ("False", "Uninstalled")
+    assert lab.run("kubectl", "get", "pods,secrets,leases", *SYSTEM, "-oname").stdout == ""
+    lab.run("kubectl", "delete", "namespace", team.name, layout.SYSTEM_NAMESPACE, "--timeout=120s")
+    assert lab.run("kubectl", "get", "crds", "-oname").stdout.count(".ramet.dev") == 3

@@ -1,0 +1,72 @@
+"""The chart, without a cluster."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+import lab
+from ramet_lab import layout
+
+CHART = layout.CHECKOUT / "charts/ramet"
+MONITORING = [f"--set=monitoring.{name}=true" for name in ("serviceMonitor", "alerts", "dashboard")]
+
+
+def template(*flags, check=True):
+    base = ["--namespace=ramet-system", "--set=image.registry=registry.example/team"]
+    return lab.run(layout.TOOLS / "helm", "template", "ramet", CHART, *base, *flags, check=check)
+
+
+def objects(*flags):
+    found = filter(None, yaml.safe_load_all(template(*flags).stdout))
+    return {(each["kind"], each["metadata"]["name"]): each for each in found}
+
+
+def test_it_renders_the_same_each_time_and_holds_no_secret():
+    assert template(*MONITORING).stdout == template(*MONITORING).stdout
+    assert "Secret" not in {kind for kind, _ in objects()}
+
+
+def test_values_as_people_write_them(tmp_path):
+    values = tmp_path / "values.yaml"
+    text = "# Ours\nlimits: {sandboxes: 2000000, memory: 1G}\nhusk: {nodeSelector: {kvm: 'true'}}\n"
+    values.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    found = objects(f"--values={values}")
+    operator = found["Deployment", "ramet-operator"]["spec"]["template"]["spec"]
+    assert {"--max-sandboxes=2000000", "--max-memory=1G"} < set(operator["containers"][0]["args"])
+    assert (
+        found["DaemonSet", "ramet-husk"]["spec"]["template"]["spec"]["nodeSelector"]["kvm"]
+        == "true"
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ("--set=image.registry=", "image.registry"),
+        ("--namespace=other", "ramet-system"),
+        ("--set=husk.overcomit=2", "overcomit"),
+        ("--set=husk.overcommit=0", "overcommit"),
+        ("--set=limits.memory=1GB", "memory"),
+        ("--set=drainTimeout=30", "drainTimeout"),
+    ],
+)
+def test_bad_values_are_refused_by_name(flag, named):
+    result = template(flag, check=False)
+    assert result.returncode != 0 and named in result.stderr
+
+
+def test_alerts_and_the_dashboard_use_metrics_that_the_husk_has():
+    assert "ServiceMonitor" not in {kind for kind, _ in objects()}
+    found = objects(*MONITORING)
+    service = found["Service", "ramet-metrics"]
+    monitor = found["ServiceMonitor", "ramet-metrics"]["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+
+    (group,) = found["PrometheusRule", "ramet-metrics"]["spec"]["groups"]
+    panels = json.loads(found["ConfigMap", "ramet-metrics"]["data"]["ramet.json"])["panels"]
+    queries = [each["expr"] for each in group["rules"] + [panel["targets"][0] for panel in panels]]
+    used = {name.removesuffix("_bucket") for name in re.findall(r"ramet_\w+", " ".join(queries))}
+    source = (layout.CHECKOUT / "shim/husk/metrics.cc").read_text()
+    assert used and used <= set(re.findall(r'"(ramet_\w+)"', source))
