@@ -37,6 +37,7 @@ struct Node::State : std::enable_shared_from_this<State> {
   std::string name;
   std::string address;
   Hooks hooks;
+  std::shared_ptr<grpc::Channel> channel;
   std::shared_ptr<Stub> stub;
   std::stop_source stop;
 
@@ -171,7 +172,7 @@ struct Node::State : std::enable_shared_from_this<State> {
   }
 
   void Watch() {
-    for (bool reported = false; !stop.stop_requested(); std::this_thread::sleep_for(200ms)) {
+    for (bool reported = false; !stop.stop_requested(); std::this_thread::sleep_for(50ms)) {
       const grpc::Status status = WatchOnce();
       std::unique_lock lock(mutex);
       const bool was_connected = std::exchange(connected, false);
@@ -181,6 +182,8 @@ struct Node::State : std::enable_shared_from_this<State> {
       if (was_connected || !std::exchange(reported, true))
         LogWarning(ErrorOf(status, name).message);
       if (was_connected) hooks.on_connection();
+      // While nobody waits for it, gRPC takes 5 s over each step of a handshake.
+      channel->WaitForConnected(std::chrono::system_clock::now() + 1s);
     }
   }
 };
@@ -192,7 +195,8 @@ Node::Node(const std::string& name, const std::string& address, const std::strin
   state_->address = address;
   state_->hooks = std::move(hooks);
   if (address.empty()) return;
-  state_->stub = husk::Husk::NewStub(rpc::DialHusk(address, tls_directory));
+  state_->channel = rpc::DialHusk(address, tls_directory);
+  state_->stub = husk::Husk::NewStub(state_->channel);
   std::thread([state = state_] { state->Watch(); }).detach();
 }
 

@@ -4,16 +4,18 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
 import lab
-from ramet_lab import layout, programs
+from ramet_lab import cluster, layout, programs
 from ramet_lab.processes import Daemon
 
 pytestmark = pytest.mark.last
 
 FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
+# It still lets one request run at a time.
 REFUSE_ALL = {
     "type": "Limited",
     "limited": {
@@ -104,6 +106,13 @@ def test_too_many_requests(ramet, changes):
         ],
     }
 
+    unfinished_request = [
+        *("curl", "-sk", "--noproxy", "*", "--http1.1", "-XPOST", "-T-"),
+        *("-H", f"Authorization: Bearer {programs.OPERATOR_TOKEN.read_text().strip()}"),
+        *("-H", "Content-Type: application/json"),
+        f"https://{cluster.API_ADDRESS}/apis/ramet.dev/v1/namespaces/{ramet.name}/sandboxes",
+    ]
+
     def refusals():
         return api_count("apiserver_flowcontrol_rejected_requests_total", 'flow_schema="none"')
 
@@ -113,9 +122,11 @@ def test_too_many_requests(ramet, changes):
             ramet.apply(
                 {"apiVersion": FLOW_CONTROL, "kind": kind, "metadata": metadata, "spec": spec}
             )
-        before = lab.wait_for(refusals, "the first 429")
-        check = changes()
-        lab.wait_for(lambda: refusals() > before + 5, "more of them")
+        lab.wait_for(lambda: ramet.get("flowschema", "none")["status"], "it to be in force")
+        with lab.server(*unfinished_request, stdin=subprocess.PIPE):
+            before = lab.wait_for(refusals, "the first 429", 40)
+            check = changes()
+            lab.wait_for(lambda: refusals() > before + 5, "more of them", 40)
     finally:
         lab.run("kubectl", "delete", "flowschema/none", "prioritylevelconfiguration/none")
     check()
@@ -132,7 +143,7 @@ def test_a_rotated_token(changes):
     assert accepted(old)
     try:
         lab.run("kubectl", "delete", "-n", layout.SYSTEM_NAMESPACE, "serviceaccount/ramet-operator")
-        lab.wait_for(lambda: "Unauthorized" in lab.logs("operator", "--tail=3"), "a refusal")
+        lab.wait_for(lambda: "refused our credentials" in lab.logs("operator", "--tail=3"), "a refusal")
         assert not accepted(old)
         check = changes()
     finally:

@@ -76,7 +76,8 @@ def test_children_that_start_together_and_pools_stay_within_a_limit(ramet):
         assert lab.running_vms() == 3
         group.delete()
         pool = ramet.pool(wait=False, replicas=5)
-        assert "room for 2 members" in pool.wait_reason("QuotaExceeded")["message"]
+        pool.wait_reason("QuotaExceeded")
+        lab.wait_for(lambda: "room for 2" in pool.condition()["message"], "its builder to go", 30)
 
 
 def test_a_finished_sandbox_can_delete_itself(ramet):
@@ -118,7 +119,8 @@ def test_a_node_that_cannot_run_guests_says_why(ramet):
     with lab.husk_flags("--kernel-args=rdinit=/nothing"):
         assert "a guest did not boot" in doctor()["node/node-1"]["detail"]
         sandbox = ramet.start(lab.BUSYBOX, wait=False)
-        assert "a guest did not boot" in sandbox.wait_reason("NoCapacity")["message"]
+        sandbox.wait_reason("NoCapacity")
+        lab.wait_for(lambda: "did not boot" in sandbox.condition()["message"], "the reason", 10)
         assert lab.metric("ramet_node_usable") == 0
         try:
             lab.node("mv", "/dev/kvm", "/dev/kvm.away")

@@ -58,7 +58,7 @@ def test_vms_outlive_the_husk_and_a_lost_fork_point_is_not_retaken(ramet):
     source.evaluate("value = 'later'")
 
     lab.restart("husk")
-    lab.wait_for(lambda: source.sh("true") == "", "the operator to find the new husk")
+    lab.wait_for(lambda: source.sh("true") == "", "the operator to find the new husk", 10)
     assert source.evaluate("value") == "later"
     assert child.evaluate("value") == "at the fork"
 
