@@ -8,11 +8,23 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 set(RAMET_CACHE $ENV{HOME}/.cache/ramet CACHE PATH "Where hack/setup keeps tools and kernels")
 
+option(RAMET_CHECKED "Build the unit tests and the fuzzers under ASan and UBSan. Needs Clang" OFF)
+
 # Designated initializers leave fields at their defaults on purpose.
-add_compile_options(-O2 -g1 -Wall -Wextra -Werror -Wno-missing-field-initializers
-                    -fstack-protector-strong -ffunction-sections -fdata-sections)
-add_compile_definitions(_FORTIFY_SOURCE=2 _GLIBCXX_ASSERTIONS)
+add_compile_options(-g1 -Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections
+                    -fdata-sections)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections)
+if(RAMET_CHECKED)
+  # Not optimized, which halves the time that it takes to build.
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  add_compile_options(-O2 -fstack-protector-strong)
+  add_compile_definitions(_FORTIFY_SOURCE=2)
+  set(lightly_optimized -O1)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
@@ -28,6 +40,7 @@ add_subdirectory(lib/base)
 add_subdirectory(lib/http)
 add_subdirectory(lib/kube)
 add_subdirectory(lib/rpc)
+add_subdirectory(lib/tree)
 add_subdirectory(guest-agent)
 add_subdirectory(shim/store)
 add_subdirectory(shim/store/saved)
@@ -36,5 +49,7 @@ add_subdirectory(shim/husk/network)
 add_subdirectory(shim/husk)
 add_subdirectory(operator)
 add_subdirectory(cli)
+add_subdirectory(packaging)
 add_subdirectory(test/bench/node)
 add_subdirectory(test/bench/stand_in)
+add_subdirectory(test/fuzz)

@@ -8,14 +8,32 @@ function(ramet_library name)
   target_link_libraries(${name} PUBLIC ${arg_DEPS})
 endfunction()
 
+# All that a checked build is for. Any other build has these programs too, but only on request.
+add_custom_target(checks)
+
+function(ramet_check program)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS;ARGS")
+  add_executable(${program} EXCLUDE_FROM_ALL ${arg_SOURCES})
+  target_link_libraries(${program} PRIVATE ${arg_DEPS})
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_dependencies(checks ${program})
+  if(RAMET_CHECKED)
+    ramet_sanitized_test(${program} ${arg_ARGS})
+  endif()
+endfunction()
+
+# Debian 12's sanitizers can't cope with as many random address bits as newer kernels use.
+function(ramet_sanitized_test program)
+  add_test(NAME ${program} COMMAND setarch -R $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(${program} PROPERTIES TIMEOUT 600)
+endfunction()
+
 # The program <folder>_test, from every source file in test/unit/<folder>.
 function(ramet_unit_test folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEPS")
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/test/unit/${folder}/*.cc)
-  add_executable(${folder}_test ${sources})
-  target_compile_options(${folder}_test PRIVATE -O1)
-  target_link_libraries(${folder}_test PRIVATE ${arg_DEPS} GTest::gmock_main rapidcheck)
-  set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
-  add_test(NAME ${folder} COMMAND ${folder}_test)
-  set_tests_properties(${folder} PROPERTIES TIMEOUT 300)
+  ramet_check(${folder}_test SOURCES ${sources} DEPS ${arg_DEPS} GTest::gmock_main rapidcheck)
+  if(RAMET_CHECKED)
+    target_compile_options(${folder}_test PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
 endfunction()

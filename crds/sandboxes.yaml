@@ -655,6 +655,16 @@ spec:
                 exitCode:
                   description: Set once the command has exited; 128 plus the number of a fatal signal.
                   type: integer
+                incidents:
+                  description: The first time that the guest met each of its own limits. It runs on.
+                  type: array
+                  maxItems: 16
+                  items:
+                    type: object
+                    properties:
+                      reason: {description: "OutOfMemory, TooManyProcesses, OutOfDisk or ConsoleFlooded.", type: string}
+                      message: {description: What happened and what to do., type: string}
+                      time: {description: When its node heard of it., type: string, format: date-time}
                 forkSnapshotTaken:
                   description: Whether the fork point has been taken. It is never taken twice.
                   type: boolean

@@ -17,7 +17,7 @@ function(ramet_proto name)
   add_custom_command(OUTPUT ${files} DEPENDS ${name}.proto WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                      COMMAND ${PROTOC} --cpp_out=${out} ${grpc} proto/${name}.proto)
   add_library(${name}_proto STATIC ${files})
-  target_compile_options(${name}_proto PRIVATE -w -O1)
+  target_compile_options(${name}_proto PRIVATE -w ${lightly_optimized})
   target_link_libraries(${name}_proto PUBLIC ${arg_IMPORTS})
 endfunction()
 

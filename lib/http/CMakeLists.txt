@@ -17,7 +17,7 @@ file(CONFIGURE OUTPUT ${generated}/httplib.cc @ONLY
      CONTENT "#include <httplib.h>\nnamespace httplib {\n@definitions@}\n")
 
 add_library(httplib STATIC ${generated}/httplib.cc)
-target_compile_options(httplib PRIVATE -w -O1)
+target_compile_options(httplib PRIVATE -w ${lightly_optimized})
 target_compile_definitions(httplib PUBLIC
   CPPHTTPLIB_OPENSSL_SUPPORT
   CPPHTTPLIB_TCP_NODELAY=true

@@ -15,8 +15,15 @@ inline constexpr const char* kConnectStreamType = "application/connect+json";
 // The sandbox's UID.
 inline constexpr const char* kSandboxHeader = "E2b-Sandbox-Id";
 inline constexpr const char* kTokenHeader = "X-Access-Token";
+// A port of the guest's, for a request that is to go there, and a token that opens only those.
+inline constexpr const char* kPortHeader = "E2b-Sandbox-Port";
+inline constexpr const char* kTrafficTokenHeader = "E2B-Traffic-Access-Token";
+// The protocol that a connection is upgraded to, in which it carries one of the agent's errands.
+inline constexpr const char* kErrandProtocol = "ramet-errand";
 // The user in the guest. E2B has it in Authorization, which the API server's proxy removes.
 inline constexpr const char* kUserHeader = "X-Ramet-User";
+// The API server takes it as the ID of the request in its audit log, and passes it on.
+inline constexpr const char* kAuditHeader = "Audit-ID";
 
 // For the calls about Branches: the UID, a blob and a place in it, and a second Branch.
 inline constexpr const char* kBranchHeader = "X-Ramet-Branch";

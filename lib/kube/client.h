@@ -81,6 +81,9 @@ struct Request {
   std::chrono::seconds patience{30};
   // If set, it gets a successful reply's body as that arrives. Its error ends the request.
   std::function<Result<>(std::string_view)> receive;
+  // A stream socket. If the server switches protocols, bytes pass between the two until either
+  // ends.
+  int upgrade_to = -1;
   // Ends the request from another thread, with ECANCELED.
   std::stop_token stop;
 };

@@ -7,6 +7,7 @@
 
 #include "lib/base/fd.h"
 #include "lib/kube/tls.h"
+#include "lib/kube/upgrade.h"
 
 namespace ramet::kube {
 namespace {
@@ -75,6 +76,7 @@ class HttpConnection : public Connection {
   Result<Reply> Send(const Request& request) override {
     Reply reply;
     Result<> received;
+    bool upgraded = false;
     Clock::time_point last_heard = Clock::now();
     httplib::Request message;
     message.method = request.method;
@@ -83,7 +85,9 @@ class HttpConnection : public Connection {
     message.body = request.body;
     message.response_handler = [&](const httplib::Response& response) {
       reply.status = response.status;
-      return true;
+      upgraded = request.upgrade_to >= 0 && reply.status == httplib::SwitchingProtocol_101;
+      if (upgraded) PassBothWays(client_->socket(), tls_.session(), request.upgrade_to);
+      return !upgraded;
     };
     message.content_receiver = [&](const char* data, size_t size, size_t, size_t) {
       received = Receive(request, {data, size}, reply);
@@ -100,6 +104,7 @@ class HttpConnection : public Connection {
     ERR_clear_error();
     const bool sent = client_->send(message, response, error);
     if (request.stop.stop_requested()) return Error{"the request was cancelled", ECANCELED};
+    if (upgraded) return Reply{.status = httplib::OK_200};
     if (!received) return received.error();
     if (!sent) return Explain(error, reply, Clock::now() - last_heard >= request.patience);
     reply.status = response.status;

@@ -100,8 +100,9 @@ int TlsPolicy::OnVerify(int accepted, X509_STORE_CTX* store) {
 
 void TlsPolicy::OnProgress(const SSL* session, int where, int value) {
   TlsPolicy& policy = Of(session);
+  policy.session_ = const_cast<SSL*>(session);
   if (where == SSL_CB_HANDSHAKE_START && !policy.name_is_address_) {
-    SSL_set_tlsext_host_name(const_cast<SSL*>(session), policy.name_.c_str());
+    SSL_set_tlsext_host_name(policy.session_, policy.name_.c_str());
   }
   if (where == SSL_CB_READ_ALERT && value >> 8 == SSL3_AL_FATAL) {
     policy.refusal_ = Cat("it refused TLS: ", SSL_alert_desc_string_long(value));

@@ -23,6 +23,8 @@ class TlsPolicy {
 
   // Why the latest handshake was refused, by either side, or empty. Asking clears it.
   std::string TakeRefusal() { return std::exchange(refusal_, {}); }
+  // That of the latest handshake, for as long as its connection is open.
+  SSL* session() const { return session_; }
 
  private:
   static TlsPolicy& Of(const SSL* session);
@@ -32,6 +34,7 @@ class TlsPolicy {
   std::string name_;
   bool name_is_address_ = false;
   std::string refusal_;
+  SSL* session_ = nullptr;
 };
 
 }  // namespace ramet::kube

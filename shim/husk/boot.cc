@@ -65,6 +65,8 @@ Result<> PowerOn(const Options& options, const VmmProcess& vmm, const store::Ima
   }
   TRY(attachments.AddTops(options, blank.disks_size(), *boot.mutable_tops()));
 
+  TRY(vmm.cgroup().AllowMemory(shape));
+  TRY(vmm.cgroup().AllowProcessors(shape.cpus()));
   const vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kBootTimeout)));
   if (reply.code() != vmm::Reply::OK) return Fail("boot the VM: ", reply.error());
   return {};

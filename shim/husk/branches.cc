@@ -78,6 +78,7 @@ Result<> Branches::Capture(Entry& entry, const CaptureRequest& request, Guest* s
     Forget(entry);
     return taken.error();
   }
+  LogInfo("captured ", request.source(), " for ", KeyOf(blank.ref()));
   Update(entry, [&](Branch& branch) {
     branch.set_source(request.source());
     branch.set_taken_at_unix_ns(taken->at_unix_ns);

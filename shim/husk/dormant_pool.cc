@@ -35,7 +35,7 @@ void DormantPool::Close() {
 Result<Berth> DormantPool::Make() {
   Berth berth;
   berth.network = TRY(networks_.Make());
-  berth.vmm = TRY(VmmProcess::Spawn(options_, berth.network->TakeTap()));
+  berth.vmm = TRY(VmmProcess::Spawn(options_, *berth.network));
   return berth;
 }
 

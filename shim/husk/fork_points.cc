@@ -13,12 +13,11 @@ Failure Lost(std::string why) {
 }  // namespace
 
 Result<> ForkPoints::Recover() {
-  for (const auto records = TRY(journal_.ReadAll()); const std::string& record : records) {
+  for (const auto entries = TRY(journal_.ReadAll()); const Journal::Entry& entry : entries) {
+    // That there is a record at all is what keeps the source from being captured again.
     ForkPoint point;
-    if (!point.ParseFromString(record) || !point.has_ref()) {
-      LogWarning("passing over a corrupt record of a capture");
-      continue;
-    }
+    if (!point.ParseFromString(entry.bytes)) point.Clear();
+    *point.mutable_ref() = entry.ref;
     *point.mutable_failure() = Lost("the fork point was lost when its node's husk restarted");
     commons_.feed.Put(point);
     entries_[KeyOf(point.ref())].point = point;
@@ -70,6 +69,7 @@ Result<SnapshotRef> ForkPoints::Take(const CaptureRequest& request, Guest* sourc
   // Before the pause, so that no later husk can pause the source again for this fork.
   TRY(journal_.Write(point.ref(), point));
   CaptureResult result = TRY(source->Capture(request));
+  LogInfo("captured ", request.source(), " for ", KeyOf(point.ref()));
   *point.mutable_shape() = result.snapshot.heritage.shape();
   point.set_taken_at_unix_ns(result.at_unix_ns);
   point.set_pause_us(result.report.pause_us());

@@ -1,5 +1,7 @@
 #include "shim/husk/guest.h"
 
+#include <fcntl.h>
+
 #include "lib/base/frame.h"
 #include "lib/base/random.h"
 #include "shim/husk/failure.h"
@@ -16,6 +18,12 @@ constexpr auto kLongestTurn = 2s;
 // After its connections close, a dying VMM takes a moment to be seen dead.
 constexpr auto kExitGrace = 500ms;
 
+// More than an honest agent has to tell. Each piece can cost a write to the API server.
+constexpr int kMostNews = 16;
+// Both leave some of the VMM's 1,024 connections for forks and for the husk.
+constexpr int kMaxStreams = 512;
+constexpr int kMaxCalls = 768;
+
 std::string FormatAddress(uint32_t address) {
   return Cat(address >> 24, ".", address >> 16 & 255, ".", address >> 8 & 255, ".", address & 255);
 }
@@ -27,6 +35,7 @@ Result<> SendResume(const Restored& restored, const Origin& origin, const Networ
   resume.set_entropy(TRY(RandomBytes(32)));
   resume.set_restored_at_unix_ns(restored.at_unix_ns);
   resume.set_generation(origin.snapshot->heritage.generation());
+  resume.mutable_watch()->set_incidents(true);
   resume.set_same_machine(origin.consume != nullptr);
   *resume.mutable_interface() = network.interface();
   *resume.mutable_setup() = setup;
@@ -40,7 +49,7 @@ Result<> SendResume(const Restored& restored, const Origin& origin, const Networ
 Result<Fd> WatchCommand(const VmmProcess& vmm) {
   Fd agent = TRY(vmm.ConnectToAgent());
   agent::Request request;
-  request.mutable_watch();
+  request.mutable_watch()->set_incidents(true);
   TRY(SendFrame(agent.get(), request.SerializeAsString(), After(kIdentityTimeout)));
   return agent;
 }
@@ -101,6 +110,7 @@ Result<Fd> Guest::Introduce(const agent::Setup& setup) {
   agent::Request request;
   agent::Resume& as = *request.mutable_claim()->mutable_as();
   *as.mutable_setup() = setup;
+  as.mutable_watch()->set_incidents(true);
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Berth> berth = berth_;
   if (!berth) return Fail("it was deleted");
@@ -226,13 +236,12 @@ void Guest::Follow(const Result<Fd>& agent, uint64_t life) {
   const Result<Fd> exit = berth_ ? Duplicate(berth_->vmm->exit_fd()) : Fail("no VMM");
   lock.unlock();
 
-  if (agent && *agent) {
-    const auto event = ReceiveMessage<agent::Response>(agent->get(), 4096, kNoDeadline);
-    if (event && event->has_command_exited()) {
-      Update([&](Vm& vm) {
-        if (life == life_) *vm.mutable_command_exit() = event->command_exited();
-      });
-    }
+  for (int i = 0; agent && *agent && i < kMostNews; ++i) {
+    const auto news = ReceiveMessage<agent::Response>(agent->get(), 4096, kNoDeadline);
+    if (!news) break;
+    Update([&](Vm& vm) {
+      if (life == life_) Note(*news, vm);
+    });
   }
   if (agent && !exit) return LogWarning("can't watch a VM: ", exit.error().message);
   const bool exited = exit && Poll(exit->get(), POLLIN, agent ? kNoDeadline : After(kExitGrace));
@@ -376,10 +385,30 @@ Result<Fd> Guest::ConnectToAgent(const ResumeRequest* wake) {
   }
 }
 
+Result<std::shared_ptr<void>> Guest::Admit(const agent::Request& request) {
+  const int limit =
+      request.has_start() || request.has_attach() || request.has_logs() || request.has_errand()
+          ? kMaxStreams
+          : kMaxCalls;
+  const std::scoped_lock lock(mutex_);
+  if (open_calls_ >= limit) return Fail("the sandbox is at its limit of ", limit, " open calls");
+  ++open_calls_;
+  return std::shared_ptr<void>(this, [self = shared_from_this()](void*) {
+    const std::scoped_lock ending(self->mutex_);
+    --self->open_calls_;
+  });
+}
+
 Result<vmm::Usage> Guest::Inspect() const {
   vmm::Request request;
   request.mutable_inspect();
   return TRY(TRY(Running())->vmm->Call(request, {}, After(10s))).usage();
+}
+
+Result<std::pair<Fd, Fd>> Guest::OpenConsole() const {
+  const std::shared_ptr<Berth> berth = TRY(Running());
+  Fd log = TRY(Open(berth->vmm->log_path(), O_RDONLY));
+  return std::pair(std::move(log), TRY(Duplicate(berth->vmm->exit_fd())));
 }
 
 void Guest::Update(const std::function<void(Vm&)>& change) {

@@ -63,6 +63,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<CaptureResult> Capture(const CaptureRequest& request = {});
   Result<Fd> ConnectToAgent(const ResumeRequest* wake = nullptr);
   Result<vmm::Usage> Inspect() const;
+  // Its VMM's log, and a descriptor that is readable once that has ended.
+  Result<std::pair<Fd, Fd>> OpenConsole() const;
+  // Held for as long as a user's call lasts. Streams leave room for the calls that end them.
+  Result<std::shared_ptr<void>> Admit(const agent::Request& request);
 
   // In guest_changes.cc.
   Result<> Suspend(const SuspendRequest& request);
@@ -118,6 +122,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   std::unique_ptr<Doors> doors_;
   std::shared_ptr<Guest> successor_;
   Clock::time_point last_call_;
+  int open_calls_ = 0;
   // Nobody hears of a successor, or of a member.
   bool hidden_ = false;
   bool deleted_ = false;

@@ -144,6 +144,7 @@ Result<> Guest::Rollback(const FindOrigin& find_origin, const RollbackRequest& r
   if (vm.state() != Vm::SUSPENDED) TRY(Running());
   vm.set_rollback_token(request.token());
   vm.clear_command_exit();
+  vm.clear_incidents();
   const auto find_like = [&]() -> Result<Origin> {
     Origin origin = TRY(find_origin());
     TRY(CheckSameShape(vm.shape(), origin.snapshot->heritage.shape()));

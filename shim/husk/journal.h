@@ -16,15 +16,23 @@ std::string KeyOf(const Ref& ref);
 // Another object in the same namespace.
 Ref Beside(Ref ref, const std::string& id);
 
-// A file for each record. Thread-safe for different keys.
+// Two files for each record, either of which is enough. Thread-safe for different keys.
 class Journal {
  public:
   explicit Journal(std::string directory) : directory_(std::move(directory)) {}
 
   Result<> Write(const Ref& ref, const google::protobuf::MessageLite& record) const;
   void Remove(const Ref& ref) const;
-  // The bytes of every record. What a killed writer left is removed.
-  Result<std::vector<std::string>> ReadAll() const;
+
+  struct Entry {
+    // From the file's name.
+    Ref ref;
+    std::string path;
+    // Empty if neither copy is whole.
+    std::string bytes;
+  };
+  // What a killed writer left is removed.
+  Result<std::vector<Entry>> ReadAll() const;
 
  private:
   std::string directory_;

@@ -46,6 +46,8 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--run-dir", node.run_directory, "On a tmpfs: sockets, logs and the journal");
   app.add_option("--cgroup", node.cgroup, "The parent of VMMs' cgroups, outside the husk's own");
   app.add_option("--vmm", node.vmm, "The ramet-vmm program");
+  app.add_option("--first-vmm-uid", node.first_vmm_uid, "Each VMM has a user ID from here on")
+      ->check(CLI::Range(1, 2'000'000'000));
   app.add_option("--kernel", node.kernel, "The guests' kernel, as an ELF file");
   app.add_option("--initramfs", node.initramfs, "The guests' initramfs");
   app.add_option("--kernel-args", node.kernel_args, "More for the guest kernel's command line");

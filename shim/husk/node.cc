@@ -17,6 +17,7 @@ namespace ramet::husk {
 namespace {
 
 constexpr auto kRecheckInterval = std::chrono::minutes(1);
+constexpr auto kBillLifetime = std::chrono::seconds(2);
 
 // Two husks would sweep away each other's VMMs.
 Result<> Claim(const std::string& directory) {
@@ -53,7 +54,7 @@ Result<Node*> Node::Create(const Options& options) {
   TRY(MakeDirectories(options.images.scratch_directory));
 
   std::unique_ptr<Networks> networks = TRY(Networks::Create(options.network));
-  TRY(VmmProcess::MakeParentCgroup(options));
+  TRY(Cgroup::MakeParent(options));
   Node* node = new Node(options, std::move(networks));
   TRY(node->Recover());
   node->capacity_.SetProblem("it is booting a first guest, to check that it can");
@@ -74,12 +75,14 @@ void Node::Check(const std::stop_token& stop) {
   } while (Sleep(kRecheckInterval, stop));
 }
 
-Result<std::map<std::string, VmRecord>> Node::ReadRecords() {
+Result<std::map<std::string, VmRecord>> Node::ReadRecords(bool& some_corrupt) {
   std::map<std::string, VmRecord> records;
-  for (const auto all = TRY(journal_.ReadAll()); const std::string& bytes : all) {
+  for (const auto entries = TRY(journal_.ReadAll()); const Journal::Entry& entry : entries) {
     VmRecord record;
-    if (!record.ParseFromString(bytes) || !record.vm().has_ref()) {
-      LogWarning("passing over a corrupt record of a VM");
+    if (!record.ParseFromString(entry.bytes) || KeyOf(record.vm().ref()) != KeyOf(entry.ref)) {
+      LogWarning(entry.path,
+                 " is corrupt. Until it is removed, no husk ends a VM of unknown owner");
+      some_corrupt = true;
       continue;
     }
     // Only the shelf can say that a VM is suspended. Without its word, it was being resumed.
@@ -95,12 +98,13 @@ Result<std::map<std::string, VmRecord>> Node::ReadRecords() {
 
 Result<> Node::Recover() {
   TRY(fork_points_.Recover());
-  const std::map<std::string, VmRecord> records = TRY(ReadRecords());
+  bool some_corrupt = false;
+  const std::map<std::string, VmRecord> records = TRY(ReadRecords(some_corrupt));
   std::set<std::string> running;
   for (const auto& [key, record] : records) {
     if (record.vm().state() == Vm::RUNNING) running.insert(record.vmm());
   }
-  VmmProcess::Sweep(options_, running);
+  VmmProcess::Sweep(options_, running, /*spare_guests=*/some_corrupt);
   for (const auto& [key, record] : records) {
     const auto guest = std::make_shared<Guest>(commons(), journal_, record);
     guests_[key] = guest;
@@ -268,6 +272,28 @@ Bill Node::Meter() {
   bill.room_bytes = room.bytes();
   bill.usable = room.problem().empty();
   return bill;
+}
+
+Result<Footprint> Node::Measure(const Ref& ref) {
+  const std::shared_ptr<Guest> guest = Find(ref);
+  if (!guest || !guest->Alive()) return Fail("the sandbox is not running");
+  const auto is_its = [&, name = guest->record().name()](const Bill::Line& line) {
+    return line.ns == ref.ns() && line.name == name;
+  };
+  // What one shares depends on all the others, which are likely to be asked for next.
+  const std::scoped_lock lock(measuring_);
+  if (Clock::now() > last_bill_expiry_ || std::ranges::none_of(last_bill_.sandboxes, is_its)) {
+    last_bill_ = Meter();
+    last_bill_expiry_ = After(kBillLifetime);
+  }
+  const auto line = std::ranges::find_if(last_bill_.sandboxes, is_its);
+  if (line == last_bill_.sandboxes.end()) return Fail("its VMM did not answer");
+  Footprint footprint;
+  footprint.set_unique_bytes(line->unique_bytes);
+  footprint.set_shared_bytes(line->shared_bytes);
+  footprint.set_share_bytes(line->share_bytes);
+  footprint.set_disk_bytes(line->disk_bytes);
+  return footprint;
 }
 
 Result<> Node::Retire() {

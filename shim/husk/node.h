@@ -33,6 +33,7 @@ class Node {
   void Release(const ReleaseRequest& request) { fork_points_.Release(request); }
   void DropTemplates(const std::string& ns);
   Bill Meter();
+  Result<Footprint> Measure(const Ref& ref);
   Result<> Retire();
 
  private:
@@ -40,7 +41,7 @@ class Node {
 
   Commons commons() { return {options_, pool_, feed_, metrics_, shelf_, capacity_}; }
   Result<> Recover();
-  Result<std::map<std::string, VmRecord>> ReadRecords();
+  Result<std::map<std::string, VmRecord>> ReadRecords(bool& some_corrupt);
   Result<Origin> FromImage(const std::string& ns, const ImageSource& source);
   void PublishTemplates();
   // Tries until the node passes.
@@ -64,6 +65,9 @@ class Node {
   // Held while a guest is added, which can take an eviction. It comes before `mutex_`.
   std::mutex admitting_;
   std::set<std::string> fetching_;
+  std::mutex measuring_;  // Guards the next two.
+  Bill last_bill_;
+  Deadline last_bill_expiry_;
   std::mutex mutex_;  // Guards guests_, and orders PublishTemplates.
   std::map<std::string, std::shared_ptr<Guest>> guests_;
 };

@@ -18,6 +18,7 @@ struct Options {
   std::string kernel_args;
   uint32_t cpu_baseline = 0;
   bool skip_load_gate = false;
+  uint32_t first_vmm_uid = 1'900'000'000;
   size_t dormant_vmms = 16;
   uint64_t reserved_memory_bytes = uint64_t{512} << 20;
   double overcommit = 8;

@@ -11,6 +11,7 @@
 #include "shim/husk/checks.h"
 #include "shim/husk/failure.h"
 #include "shim/husk/node.h"
+#include "shim/husk/relay.h"
 
 namespace ramet::husk {
 namespace {
@@ -38,23 +39,33 @@ Status Admit(const ServerContext& context, const Result<>& checked = {},
 
 Status NotRunning() { return {StatusCode::NOT_FOUND, "the sandbox is not running on this node"}; }
 
-Status Broken(const Error& error) {
-  return {StatusCode::UNAVAILABLE, "lost the guest's agent: " + error.message};
+Status Broken(const Error& error) { return {StatusCode::UNAVAILABLE, error.message}; }
+
+// A call to a guest that has begun.
+struct Line {
+  std::shared_ptr<Guest> guest;
+  std::shared_ptr<void> place;
+  Fd agent;
+};
+
+Result<Line, Status> Ring(Node& node, const ServerContext& context, const CallRequest& request) {
+  if (Status status = Admit(context, Check(request)); !status.ok()) return status;
+  const std::shared_ptr<Guest> guest = node.Find(request.ref());
+  if (!guest) return NotRunning();
+  const Result<std::shared_ptr<void>> place = guest->Admit(request.request());
+  if (!place) return Status(StatusCode::RESOURCE_EXHAUSTED, place.error().message);
+  if (request.console()) return Line{guest, *place};
+  Result<Fd> agent = guest->ConnectToAgent(request.has_wake() ? &request.wake() : nullptr);
+  if (!agent) return Status(StatusCode::NOT_FOUND, ToFailure(agent.error()).message());
+  const Result<> sent =
+      SendFrame(agent->get(), request.request().SerializeAsString(), After(kFrameTimeout));
+  if (!sent) return Broken(sent.error());
+  return Line{guest, *place, *std::move(agent)};
 }
 
-Status Relay(const Fd& agent, ServerContext& context, grpc::ServerWriter<agent::Response>& writer) {
-  while (!context.IsCancelled()) {
-    if (!Poll(agent.get(), POLLIN, After(kCancelInterval))) continue;
-    const auto response =
-        ReceiveMessage<agent::Response>(agent.get(), kMaxAgentFrameBytes, After(kFrameTimeout));
-    if (!response) return Broken(response.error());
-    if (!response->has_started() && !response->has_output()) {
-      writer.WriteLast(*response, {});
-      return Status::OK;
-    }
-    if (!writer.Write(*response)) break;
-  }
-  return Status::CANCELLED;
+Result<> ShowConsole(const Guest& guest, bool follow, const Caller& caller) {
+  const auto [log, exit] = TRY(guest.OpenConsole());
+  return RelayConsole(log, exit, follow, caller);
 }
 
 Status Done(const Result<>& result) {
@@ -146,15 +157,38 @@ class Service final : public Husk::Service {
 
   Status Call(ServerContext* context, const CallRequest* request,
               grpc::ServerWriter<agent::Response>* writer) override {
-    if (Status status = Admit(*context, Check(*request)); !status.ok()) return status;
-    const std::shared_ptr<Guest> guest = node_.Find(request->ref());
-    if (!guest) return NotRunning();
-    const Result<Fd> agent =
-        guest->ConnectToAgent(request->has_wake() ? &request->wake() : nullptr);
-    if (!agent) return {StatusCode::NOT_FOUND, ToFailure(agent.error()).message()};
-    const Result<> sent =
-        SendFrame(agent->get(), request->request().SerializeAsString(), After(kFrameTimeout));
-    return sent ? Relay(*agent, *context, *writer) : Broken(sent.error());
+    const Line line = TRY(Ring(node_, *context, *request));
+    const Caller caller{[&] { return context->IsCancelled(); },
+                        [&](const agent::Response& response, bool last) {
+                          if (last) writer->WriteLast(response, {});
+                          return last || writer->Write(response);
+                        }};
+    const Result<> relayed =
+        request->console() ? ShowConsole(*line.guest, request->request().logs().follow(), caller)
+                           : RelayAgent(line.agent, caller);
+    return relayed ? Status::OK : Broken(relayed.error());
+  }
+
+  Status Converse(ServerContext* context,
+                  grpc::ServerReaderWriter<agent::Response, CallRequest>* stream) override {
+    if (Status status = Admit(*context); !status.ok()) return status;
+    CallRequest request;
+    if (!stream->Read(&request) || request.console()) return Status::CANCELLED;
+    const Line line = TRY(Ring(node_, *context, request));
+    const Caller caller{
+        [&] { return context->IsCancelled(); },
+        [&](const agent::Response& response, bool) { return stream->Write(response); }};
+    husk::Converse(line.agent, caller, [&](agent::Request& next) {
+      if (!stream->Read(&request)) return false;
+      next.Swap(request.mutable_request());
+      return true;
+    });
+    return Status::OK;
+  }
+
+  Status Measure(ServerContext* context, const Ref* ref, Footprint* reply) override {
+    const Status status = Admit(*context, Check(*ref));
+    return status.ok() ? Answer(node_.Measure(*ref), *reply) : status;
   }
 
   Status Suspend(ServerContext* context, const SuspendRequest* request, Attempt* reply) override {

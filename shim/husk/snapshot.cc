@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "shim/husk/custody.h"
 #include "shim/husk/failure.h"
 
 namespace ramet::husk {
@@ -70,6 +71,7 @@ Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, 
   request.mutable_capture()->set_freeze_timeout_ms(kFreezeTimeout.count());
   TRY(attachments.AddTops(options, CountDisks(shape), *request.mutable_capture()->mutable_tops()));
 
+  TRY(vmm.cgroup().AllowMemory(shape));
   CaptureResult result;
   std::vector<Fd>& fds = result.snapshot.fds;
   vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kCaptureTimeout), &fds,
@@ -81,11 +83,7 @@ Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, 
   result.at_unix_ns = reply.at_unix_ns();
   result.report = std::move(*reply.mutable_captured());
   result.snapshot.state = std::move(*result.report.mutable_snapshot());
-  for (const snapshot::Layer& layer : result.snapshot.state.layers()) {
-    if (layer.fd() >= fds.size()) return Fail("the VMM left out a layer's descriptor");
-    // A new layer isn't sealed yet, and its source holds it open for writing.
-    fds[layer.fd()] = TRY(store::ReopenReadOnly(fds[layer.fd()].get()));
-  }
+  TRY(TakeCustody(result.snapshot, shape).In("the VMM's snapshot"));
   return result;
 }
 
@@ -99,6 +97,10 @@ Result<Restored> RestoreVmm(const Options& options, const VmmProcess& vmm,
   auto [near, far] = TRY(SocketPair(SOCK_STREAM));
   restore.mutable_connect()->set_socket_fd(attachments.Add(std::move(far)));
 
+  const Shape& shape = snapshot.heritage.shape();
+  TRY(vmm.cgroup().AllowMemory(shape));
+  // A dormant VMM is allowed one already.
+  if (shape.cpus() > 1) TRY(vmm.cgroup().AllowProcessors(shape.cpus()));
   const vmm::Reply reply = TRY(vmm.Call(request, attachments.fds(), After(kRestoreTimeout)));
   if (reply.code() == vmm::Reply::LAYER_LOST)
     return Because(Failure::FORK_POINT_LOST, reply.error());

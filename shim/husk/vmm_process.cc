@@ -1,23 +1,28 @@
 #include "shim/husk/vmm_process.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <filesystem>
+#include <future>
 
 #include "lib/base/file.h"
 #include "lib/base/frame.h"
 #include "lib/base/random.h"
+#include "shim/husk/log.h"
 
 namespace ramet::husk {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMaxReplyBytes = size_t{256} << 20;
+constexpr size_t kMaxReplyBytes = size_t{64} << 10;
+constexpr size_t kMaxSnapshotBytes = size_t{256} << 20;
 constexpr auto kStartTimeout = 60s;
 constexpr auto kCopyTimeout = 10min;
 constexpr auto kExitTimeout = 60s;
@@ -36,14 +41,13 @@ Result<Fd> UnixSocket(const std::string& path, bool listener) {
   return fd;
 }
 
-// The one process in a cgroup.
-Result<Process> Occupant(const std::string& cgroup) {
-  const std::string pid = TRY(ReadFile(cgroup + "/cgroup.procs"));
-  if (pid.empty()) return Fail("the VMM has exited");
-  Process process = TRY(Process::Find(static_cast<pid_t>(std::strtol(pid.c_str(), nullptr, 10))));
-  // Still there, so the number wasn't given to another process in between.
-  if (TRY(ReadFile(cgroup + "/cgroup.procs")) != pid) return Fail("the VMM has exited");
-  return process;
+// A thread that has done this can make no more threads, so each time takes a new one.
+Result<Process> SpawnAsInit(const Command& command) {
+  const auto spawn = [&]() -> Result<Process> {
+    if (unshare(CLONE_NEWPID) < 0) return Errno("make a PID namespace");
+    return Process::Spawn(command);
+  };
+  return std::async(std::launch::async, spawn).get();
 }
 
 }  // namespace
@@ -51,42 +55,32 @@ Result<Process> Occupant(const std::string& cgroup) {
 VmmProcess::VmmProcess(const Options& options, std::string name)
     : name_(std::move(name)),
       directory_(Cat(options.run_directory, "/vmms/", name_)),
-      cgroup_(Cat(options.cgroup, "/", name_)) {}
+      cgroup_(options, name_) {}
 
 VmmProcess::~VmmProcess() {
   if (process_) {
     process_->Kill();
     (void)process_->Wait(After(kExitTimeout));
   }
-  rmdir(cgroup_.c_str());
+  cgroup_.Remove();
   std::error_code ignored;
   std::filesystem::remove_all(directory_, ignored);
 }
 
-Result<> VmmProcess::MakeParentCgroup(const Options& options) {
-  TRY(MakeDirectories(options.cgroup));
-  TRY(WriteFile(options.cgroup + "/../cgroup.subtree_control", "+memory")
-          .In("limit guests' memory, which needs cgroup v2"));
-  const uint64_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  if (total <= options.reserved_memory_bytes) {
-    return Fail("--reserved-memory leaves nothing of the node's ", total >> 20, " MiB");
-  }
-  return WriteFile(options.cgroup + "/memory.max", Cat(total - options.reserved_memory_bytes));
-}
-
-Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Fd tap) {
+Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Network& network) {
   std::unique_ptr<VmmProcess> vmm(new VmmProcess(options, Hex(TRY(RandomBytes(8)))));
   {
     TRY(MakeDirectories(vmm->directory_));
-    TRY(MakeDirectories(vmm->cgroup_));
-    const Fd log = TRY(Open(vmm->directory_ + "/log", O_RDWR | O_CREAT));
+    const Fd cgroup = TRY(vmm->cgroup_.Create());
+    const Fd log = TRY(Open(vmm->log_path(), O_RDWR | O_CREAT));
     const Fd listener = TRY(UnixSocket(vmm->directory_ + "/socket", /*listener=*/true));
-    const Fd cgroup = TRY(Open(vmm->cgroup_ + "/cgroup.procs", O_WRONLY));
+    const Fd tap = network.TakeTap();
     static_assert(vmm::LISTENER == 3 && vmm::CGROUP == 4 && vmm::TAP == 5);
-    vmm->process_ = TRY(
-        Process::Spawn({.argv = {options.vmm},
-                        .fds = {-1, log.get(), log.get(), listener.get(), cgroup.get(), tap.get()},
-                        .new_session = true}));
+    // No two living VMMs have one slot, as that names their taps.
+    vmm->process_ =
+        TRY(SpawnAsInit({.argv = {options.vmm, Cat(options.first_vmm_uid + network.slot())},
+                         .fds = {-1, log.get(), log.get(), listener.get(), cgroup.get(), tap.get()},
+                         .new_session = true}));
   }
   // If other pods leave the node short after all, the kernel ends a guest and not the kubelet.
   TRY(WriteFile(Cat("/proc/", vmm->process_->pid(), "/oom_score_adj"), "1000"));
@@ -100,18 +94,28 @@ Result<std::unique_ptr<VmmProcess>> VmmProcess::Spawn(const Options& options, Fd
 Result<std::unique_ptr<VmmProcess>> VmmProcess::Adopt(const Options& options,
                                                       const std::string& name) {
   std::unique_ptr<VmmProcess> vmm(new VmmProcess(options, name));
-  Result<Process> process = Occupant(vmm->cgroup_);
+  Result<Process> process = vmm->cgroup_.Occupant();
   if (!process) return Fail(process.error().message, ": ", vmm->LastWords());
   vmm->process_ = *std::move(process);
   return vmm;
 }
 
-void VmmProcess::Sweep(const Options& options, const std::set<std::string>& adopted) {
+void VmmProcess::Sweep(const Options& options, const std::set<std::string>& adopted,
+                       bool spare_guests) {
+  vmm::Request inspect;
+  inspect.mutable_inspect();
   std::error_code ignored;
   for (const auto& entry :
        std::filesystem::directory_iterator(options.run_directory + "/vmms", ignored)) {
     const std::string name = entry.path().filename();
-    if (!adopted.contains(name)) (void)Adopt(options, name);
+    if (adopted.contains(name)) continue;
+    Result<std::unique_ptr<VmmProcess>> vmm = Adopt(options, name);
+    if (!vmm || !spare_guests) continue;
+    const Result<vmm::Reply> reply = (*vmm)->Call(inspect, {}, After(kStartTimeout));
+    if (reply && !reply->has_usage()) continue;
+    LogWarning("leaving process ", (*vmm)->process_->pid(), " to run: it has a guest, and may be ",
+               "the VM of a corrupt record");
+    std::ignore = vmm->release();
   }
 }
 
@@ -127,7 +131,8 @@ Result<vmm::Reply> VmmProcess::Call(const vmm::Request& request, std::span<const
                                     Fd* connection) const {
   const Fd socket = TRY(Send(request, fds, deadline));
   if (connection != nullptr) *connection = TRY(Duplicate(socket.get()));
-  return ReceiveMessage<vmm::Reply>(socket.get(), kMaxReplyBytes, deadline, reply_fds)
+  const size_t limit = request.has_capture() ? kMaxSnapshotBytes : kMaxReplyBytes;
+  return ReceiveMessage<vmm::Reply>(socket.get(), limit, deadline, reply_fds)
       .In("wait for the VMM");
 }
 
@@ -150,7 +155,12 @@ void VmmProcess::Stop() const {
 }
 
 std::string VmmProcess::LastWords() const {
-  const Result<std::string> log = ReadFile(directory_ + "/log");
+  if (cgroup_.KilledForMemory()) return "its VMM was killed, as its node ran out of memory";
+  const Result<int> code = process_ ? process_->Wait(Clock::now()) : Result<int>(0);
+  if (code && *code == 128 + SIGSYS) return "its VMM was killed for a forbidden system call";
+  if (code && *code > 128) return Cat("its VMM was killed by signal ", *code - 128);
+
+  const Result<std::string> log = ReadFile(log_path());
   std::string_view end = log ? std::string_view(*log) : "";
   // A panic's cause is in its first line, and a long trace follows that.
   if (const size_t panic = end.rfind("Kernel panic"); panic != std::string_view::npos) {

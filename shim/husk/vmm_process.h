@@ -5,26 +5,26 @@
 #include <optional>
 #include <set>
 
-#include "lib/base/process.h"
 #include "proto/vmm.pb.h"
-#include "shim/husk/options.h"
+#include "shim/husk/cgroup.h"
 
 namespace ramet::husk {
 
 // Destruction kills the process and removes what it had. Thread-safe.
 class VmmProcess {
  public:
-  // The one that all VMMs' cgroups go in. Together they never take the node's reserve of memory.
-  static Result<> MakeParentCgroup(const Options& options);
-  // Returns when it is dormant.
-  static Result<std::unique_ptr<VmmProcess>> Spawn(const Options& options, Fd tap);
+  // Returns when it is jailed and dormant. It takes the network's tap.
+  static Result<std::unique_ptr<VmmProcess>> Spawn(const Options& options, Network& network);
   // One that an earlier husk started.
   static Result<std::unique_ptr<VmmProcess>> Adopt(const Options& options, const std::string& name);
-  // Ends all that earlier husks started, but `adopted`.
-  static void Sweep(const Options& options, const std::set<std::string>& adopted);
+  // Ends all that earlier husks started, but `adopted`, and if asked those that have a guest.
+  static void Sweep(const Options& options, const std::set<std::string>& adopted,
+                    bool spare_guests = false);
   ~VmmProcess();
 
   const std::string& name() const { return name_; }
+  std::string log_path() const { return directory_ + "/log"; }
+  const Cgroup& cgroup() const { return cgroup_; }
   // Readable once it has exited.
   int exit_fd() const { return process_->fd(); }
 
@@ -35,7 +35,7 @@ class VmmProcess {
   Result<Fd> ConnectToAgent() const;
   // Returns once it has exited, having finished the layers that other VMs wait for.
   void Stop() const;
-  // The end of its log, fit to show.
+  // What killed it, or else the end of its log, fit to show.
   std::string LastWords() const;
 
  private:
@@ -44,7 +44,7 @@ class VmmProcess {
 
   const std::string name_;
   const std::string directory_;
-  const std::string cgroup_;
+  const Cgroup cgroup_;
   std::optional<Process> process_;
 };
 

@@ -90,4 +90,19 @@ Result<agent::Ready> AwaitReady(const Fd& agent, const agent::Setup& setup) {
   return response.ready();
 }
 
+void Note(const agent::Response& news, Vm& vm) {
+  if (news.has_command_exited()) {
+    vm.mutable_command_exit()->set_code(news.command_exited().code());
+    vm.mutable_command_exit()->set_signal(news.command_exited().signal());
+  }
+  const agent::Incident::Kind kind = news.incident().kind();
+  if (kind == agent::Incident::KIND_UNSPECIFIED || !agent::Incident::Kind_IsValid(kind) ||
+      std::ranges::count(vm.incidents(), kind, &Vm::Incident::kind) > 0) {
+    return;
+  }
+  Vm::Incident& incident = *vm.add_incidents();
+  incident.set_kind(kind);
+  incident.set_at_unix_ns(UnixNanos());
+}
+
 }  // namespace ramet::husk

@@ -16,4 +16,7 @@ Result<> AwaitIdentity(const Fd& agent, agent::IdentityMode mode, Deadline deadl
 // Waits for the hooks and the readiness probe.
 Result<agent::Ready> AwaitReady(const Fd& agent, const agent::Setup& setup);
 
+// Takes in one of the answers to a Watch.
+void Note(const agent::Response& news, Vm& vm);
+
 }  // namespace ramet::husk

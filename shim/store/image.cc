@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "lib/base/file.h"
+#include "shim/store/confinement.h"
 #include "shim/store/image_format.h"
 #include "shim/store/image_tree.h"
 #include "shim/store/registry.h"
@@ -52,13 +54,17 @@ Result<std::string> Convert(const Registry& registry, const std::string& digest)
 
   const std::string unpacked = work + "/unpacked";
   TRY(MakeDirectories(unpacked));
-  TRY(RunFilling({.argv = {"umoci", "--log=error", "raw", "unpack", "--image", layout + ":i",
-                           unpacked + "/root"}},
+  const std::string tree = unpacked + "/root";
+  TRY(RunFilling(Confined({"umoci", "--log=error", "raw", "unpack", "--image", layout + ":i", tree},
+                          {layout, unpacked}),
                  unpacked, kMaxImageSize, deadline));
+  if (std::error_code error; !is_directory(std::filesystem::symlink_status(tree, error))) {
+    return Fail("its root is not a directory");
+  }
 
   std::string converted = work + "/converted";
   TRY(MakeDirectories(converted));
-  TRY(MakeExt4Of(unpacked + "/root", converted + kDiskFile, deadline));
+  TRY(MakeExt4Of(tree, converted + kDiskFile, deadline));
   TRY(WriteFile(converted + kConfigFile, config, 0644));
   return converted;
 }

@@ -12,6 +12,7 @@
 #include <set>
 
 #include "lib/base/file.h"
+#include "shim/store/confinement.h"
 
 namespace ramet::store {
 namespace {
@@ -73,16 +74,28 @@ Result<int> Supervise(const Process& process, const std::string& directory, Tree
   }
 }
 
+// With the files of `tree`, unless that is empty.
 Result<> Format(const std::string& disk, uint64_t bytes, const std::vector<std::string>& options,
-                Deadline deadline) {
+                const std::string& tree, Deadline deadline) {
   const Fd file = TRY(Open(disk, O_WRONLY | O_CREAT | O_EXCL, 0644));
   if (ftruncate(file.get(), static_cast<off_t>(bytes)) < 0) return Errno("size a disk");
-  Command command{.argv = {"mke2fs", "-q", "-F", "-b", Cat(kBlockBytes), "-I", Cat(kInodeBytes),
-                           "-m", "0", "-O", kFeatures, "-E",
-                           "nodiscard,lazy_itable_init=1,assume_storage_prezeroed=1"}};
-  command.argv.insert(command.argv.end(), options.begin(), options.end());
-  command.argv.push_back(disk);
-  TRY(RunProgram(std::move(command), deadline));
+  std::vector<std::string> argv = {"mke2fs",
+                                   "-q",
+                                   "-F",
+                                   "-b",
+                                   Cat(kBlockBytes),
+                                   "-I",
+                                   Cat(kInodeBytes),
+                                   "-m",
+                                   "0",
+                                   "-O",
+                                   kFeatures,
+                                   "-E",
+                                   "nodiscard,lazy_itable_init=1,assume_storage_prezeroed=1"};
+  argv.insert(argv.end(), options.begin(), options.end());
+  if (!tree.empty()) argv.insert(argv.end(), {"-d", tree});
+  argv.push_back(disk);
+  TRY(RunProgram(tree.empty() ? Command{argv} : Confined(argv, {tree, disk}), deadline));
   return {};
 }
 
@@ -92,7 +105,7 @@ Result<> RunFilling(Command command, const std::string& directory, TreeSize limi
                     Deadline deadline, const std::function<void(TreeSize)>& measured) {
   // The log counts towards the limit too.
   const std::string log_path = directory + "/log";
-  const Fd log = TRY(Open(log_path, O_WRONLY | O_CREAT | O_TRUNC));
+  const Fd log = TRY(Open(log_path, O_RDWR | O_CREAT | O_TRUNC));
   command.fds = {-1, -1, log.get()};
   const Process process = TRY(Process::Spawn(command));
   const Result<int> code = Supervise(process, directory, limit, deadline, measured);
@@ -101,8 +114,10 @@ Result<> RunFilling(Command command, const std::string& directory, TreeSize limi
     (void)process.Wait(After(seconds(10)));
     return code.error();
   }
-  if (*code != 0) return Fail(command.argv[0], " failed: ", Printable(TRY(ReadFile(log_path))));
-  return {};
+  if (*code == 0) return {};
+  // By its descriptor, as the program could have put a link to any file under its name.
+  const std::string said = TRY(ReadFile(Cat("/proc/self/fd/", log.get())));
+  return Fail(command.argv[0], " failed: ", Printable(said));
 }
 
 Result<> MakeExt4Of(const std::string& tree, const std::string& disk, Deadline deadline) {
@@ -115,12 +130,13 @@ Result<> MakeExt4Of(const std::string& tree, const std::string& disk, Deadline d
     const uint64_t blocks = std::max(data_blocks + inodes * kInodeBytes / kBlockBytes + groups * 8,
                                      groups > 1 ? (groups - 1) * kGroupLimit + 4096 : 0);
     if (std::max(blocks, inodes) > groups * kGroupLimit) continue;
-    return Format(disk, blocks * kBlockBytes, {"-N", Cat(inodes), "-d", tree}, deadline);
+    return Format(disk, blocks * kBlockBytes, {"-N", Cat(inodes)}, tree, deadline);
   }
 }
 
 Result<> MakeEmptyExt4(uint64_t bytes, const std::string& disk, Deadline deadline) {
-  return Format(disk, bytes, {"-i", Cat(kGroupLimit * kBlockBytes / kMinInodesPerGroup)}, deadline);
+  return Format(disk, bytes, {"-i", Cat(kGroupLimit * kBlockBytes / kMinInodesPerGroup)}, "",
+                deadline);
 }
 
 }  // namespace ramet::store

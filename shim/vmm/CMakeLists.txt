@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${dsdt}.hex DEPENDS boot/dsdt.asl
                            ${CMAKE_CURRENT_SOURCE_DIR}/boot/dsdt.asl
                    COMMAND ${IASL} -vs -vi -we -tc -p ${dsdt} ${dsdt}.asl)
 
-ramet_library(vmm SUBFOLDERS boot devices kvm memory DEPS store vmm_proto agent_proto)
+ramet_library(vmm SUBFOLDERS boot devices kvm memory DEPS store vmm_proto agent_proto seccomp)
 target_sources(vmm PRIVATE ${dsdt}.hex)
 
 # Static, so that it starts quickly and each VM has few private pages.
@@ -16,7 +16,10 @@ target_link_options(ramet-vmm PRIVATE -static)
 
 ramet_unit_test(vmm DEPS vmm protobuf-lite)
 
-# The model of forks again, under ThreadSanitizer, which needs addresses that aren't randomized.
+# The model of forks again, under ThreadSanitizer, which doesn't go with the other sanitizers.
+if(RAMET_CHECKED)
+  return()
+endif()
 file(GLOB memory CONFIGURE_DEPENDS memory/*.cc)
 add_executable(fork_tsan_test ${memory} ${PROJECT_SOURCE_DIR}/test/unit/vmm/fork_model_test.cc
                ../store/extent_map.cc)
@@ -24,5 +27,4 @@ target_compile_options(fork_tsan_test PRIVATE -O1 -fsanitize=thread)
 target_link_options(fork_tsan_test PRIVATE -fsanitize=thread)
 target_link_libraries(fork_tsan_test PRIVATE store GTest::gmock_main)
 set_target_properties(fork_tsan_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
-add_test(NAME fork_tsan COMMAND setarch -R $<TARGET_FILE:fork_tsan_test> --gtest_filter=*/0)
-set_tests_properties(fork_tsan PROPERTIES TIMEOUT 300)
+ramet_sanitized_test(fork_tsan_test --gtest_filter=*/0)

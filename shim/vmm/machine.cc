@@ -53,9 +53,7 @@ Machine::Machine(Vm vm, MemoryHost host, Fd tap, Fd halted)
       halted_(std::move(halted)),
       processors_(vm_, *this) {}
 
-Result<std::unique_ptr<Machine>> Machine::Create(Fd tap) {
-  Vm vm = TRY(Vm::Create());
-  MemoryHost host = TRY(MemoryHost::Open());
+Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap) {
   Fd halted = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   std::unique_ptr<Machine> machine(
       new Machine(std::move(vm), std::move(host), std::move(tap), std::move(halted)));

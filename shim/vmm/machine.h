@@ -13,8 +13,8 @@ namespace ramet::vmm {
 // Lasts as long as the process. Boot, Restore and Capture are for one thread at a time.
 class Machine : private Bus {
  public:
-  // Does all that doesn't depend on the guest, and opens all that it will need from the host.
-  static Result<std::unique_ptr<Machine>> Create(Fd tap);
+  // Does all that doesn't depend on the guest. It needs nothing else from the host.
+  static Result<std::unique_ptr<Machine>> Create(Vm vm, MemoryHost host, Fd tap);
 
   // One of these, once. Restore returns when the guest's clocks started.
   Result<> Boot(const vmm::Boot& request, std::vector<Fd>& fds);

@@ -3,27 +3,40 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "shim/vmm/jail.h"
 #include "shim/vmm/log.h"
 #include "shim/vmm/server.h"
 
 namespace ramet::vmm {
 namespace {
 
-Result<> Run() {
+Result<> Run(uid_t uid) {
   prctl(PR_SET_NAME, "ramet-dormant");
   // An arena for each thread would cost every VM its own page tables and heap.
   mallopt(M_ARENA_MAX, 1);
   TRY(WriteAll(Fd(CGROUP).get(), "0").In("join its cgroup; only ramet-husk starts this program"));
+
+  std::optional<Vm> vm;
+  MemoryHost host;
+  TRY(EnterJail(uid, [&]() -> Result<> {
+    vm.emplace(TRY(Vm::Create()));
+    host = TRY(MemoryHost::Open());
+    return {};
+  }));
+  TRY(FilterSystemCalls());
+  // Building the filter took pages that each VM would otherwise keep.
+  malloc_trim(0);
+
   // The vCPUs' threads use it until the process ends.
-  Machine* machine = TRY(Machine::Create(Fd(TAP))).release();
+  Machine* machine = TRY(Machine::Create(*std::move(vm), std::move(host), Fd(TAP))).release();
   return Serve(Fd(LISTENER), *machine);
 }
 
 }  // namespace
 }  // namespace ramet::vmm
 
-int main() {
-  const ramet::Result<> result = ramet::vmm::Run();
+int main(int argc, char** argv) {
+  const ramet::Result<> result = ramet::vmm::Run(argc > 1 ? std::strtoul(argv[1], nullptr, 10) : 0);
   if (!result) ramet::vmm::Log(ramet::Cat("ramet-vmm: ", result.error().message, "\n"));
   _exit(result ? EXIT_SUCCESS : EXIT_FAILURE);
 }
