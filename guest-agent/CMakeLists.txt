@@ -1,4 +1,4 @@
-ramet_library(agent DEPS base agent_proto)
+ramet_library(agent SUBFOLDERS errands DEPS tree)
 
 add_executable(ramet-agent main.cc)
 target_link_libraries(ramet-agent PRIVATE agent protobuf-lite)

@@ -2,32 +2,10 @@
 
 #include <sys/socket.h>
 
+#include "guest-agent/errors.h"
 #include "lib/base/frame.h"
 
 namespace ramet::guest {
-namespace {
-
-constexpr size_t kMaxMessageBytes = 2048;
-
-agent::Error::Code CodeOf(const Error& error) {
-  switch (error.code) {
-    case ENOENT:
-    case ESRCH:
-      return agent::Error::NOT_FOUND;
-    case EAGAIN:
-    case EMFILE:
-    case ENFILE:
-    case ENOBUFS:
-    case ENOMEM:
-      return agent::Error::RESOURCE_EXHAUSTED;
-    case EIO:
-      return agent::Error::INTERNAL;
-    default:
-      return agent::Error::INVALID_ARGUMENT;
-  }
-}
-
-}  // namespace
 
 Connection::Connection(EventLoop& loop, Fd socket, RequestHandler on_request)
     : loop_(loop),
@@ -119,15 +97,13 @@ void Connection::FinishWithDone() {
 }
 
 void Connection::FinishWithError(agent::Error::Code code, std::string_view message) {
-  agent::Response response;
-  response.mutable_error()->set_code(code);
-  response.mutable_error()->set_message(Printable(message, kMaxMessageBytes));
-  Send(response);
+  Send(ErrorResponse(code, message));
   Finish();
 }
 
 void Connection::FinishWithError(const Error& error) {
-  FinishWithError(CodeOf(error), error.message);
+  Send(ErrorResponse(error));
+  Finish();
 }
 
 void Connection::Close() {

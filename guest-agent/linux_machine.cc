@@ -16,6 +16,7 @@
 namespace ramet::guest {
 namespace {
 
+constexpr const char* kWorkload = "/sys/fs/cgroup/workload";
 // Well within the 30 s that the host waits for the identity report.
 constexpr std::chrono::seconds kSshKeysTimeout(20);
 
@@ -56,7 +57,11 @@ Result<> LinuxMachine::Boot(const agent::Boot& request) {
   TRY(EnterImage(disks.at(0)));
   const User user = TRY(FindUser("", request.user()).In("the image's user"));
   TRY(volumes_.MountAll(request, disks, user));
-  workload_ = TRY(Cgroup::Create("/sys/fs/cgroup/workload"));
+  workload_ = TRY(Cgroup::Create(kWorkload));
+  TRY(LimitProcesses(kWorkload));
+  std::vector<std::string> mounts = {"/"};
+  for (const auto& volume : request.volumes()) mounts.push_back(volume.mount_path());
+  vitals_ = Vitals(kWorkload, std::move(mounts));
   hooks_ = TRY(Cgroup::Create("/sys/fs/cgroup/hooks"));
   random_ = TRY(Open("/dev/urandom", O_WRONLY));
   network_ = TRY(Network::Create());

@@ -19,6 +19,7 @@ class LinuxMachine final : public Machine {
   Result<> Reseed(std::string_view entropy) override;
   std::vector<IdentityStep> IdentitySteps(const agent::Resume& request) override;
   Result<bool> HasConnections() const override { return network_.HasConnections(); }
+  Incidents CheckVitals() override { return vitals_.Check(); }
   bool HasFreshVolumes() const override { return volumes_.any_fresh(); }
   Result<> ReplaceFreshVolumes() override { return volumes_.ReplaceFresh(); }
   Result<> SignalFork() override;
@@ -35,6 +36,7 @@ class LinuxMachine final : public Machine {
   TaskTable& tasks_;
   Cgroup workload_;
   Cgroup hooks_;
+  Vitals vitals_;
   Volumes volumes_;
   Network network_;
   Fd random_;

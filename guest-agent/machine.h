@@ -4,9 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "lib/base/result.h"
+#include "guest-agent/vitals.h"
 #include "lib/base/time.h"
-#include "proto/agent.pb.h"
 
 namespace ramet::guest {
 
@@ -35,6 +34,7 @@ class Machine {
   virtual std::vector<IdentityStep> IdentitySteps(const agent::Resume& request) = 0;
 
   virtual Result<bool> HasConnections() const = 0;
+  virtual Incidents CheckVitals() = 0;
 
   virtual bool HasFreshVolumes() const = 0;
   virtual Result<> ReplaceFreshVolumes() = 0;

@@ -5,6 +5,7 @@
 // After sys/socket.h, whose types it needs.
 #include <linux/vm_sockets.h>
 
+#include "guest-agent/errands/errand.h"
 #include "guest-agent/linux_machine.h"
 #include "guest-agent/log.h"
 #include "guest-agent/server.h"
@@ -47,7 +48,10 @@ Result<> Run() {
 }  // namespace
 }  // namespace ramet::guest
 
-int main() {
+int main(int argc, char** argv) {
+  if (getpid() != 1 && argc == 2 && std::string_view(argv[1]) == ramet::guest::kErrandArgument) {
+    _exit(ramet::guest::RunErrand());
+  }
   ramet::guest::LogFailure(ramet::guest::Run());
   return 1;
 }

@@ -98,7 +98,7 @@ Result<std::monostate, Server::Failure> Server::BecomeReady(const Client& client
   agent::Response response;
   *response.mutable_ready() = std::move(ready);
   client->Send(response);
-  Watch(client);
+  Watch(client, request.watch());
   return {};
 }
 
@@ -157,6 +157,7 @@ Result<> Server::RunWorkload(const agent::Resume& request) {
   agent::Start start;
   *start.mutable_config()->mutable_argv() = request.command();
   command_ = TRY(tasks_.Start(start, machine_.workload_cgroup()).In("start the command"));
+  command_->KeepLog();
   return {};
 }
 

@@ -5,14 +5,20 @@
 namespace ramet::guest {
 namespace {
 
+// Each costs an idle guest a wake-up.
+constexpr std::chrono::seconds kCheckupInterval{30};
+// A command that fails may have met a limit. The checkup mustn't delay the next one.
+constexpr std::chrono::seconds kCheckupAfterFailure{1};
+
 bool Closed(const Client& client) { return !client->open(); }
 
 }  // namespace
 
 Server::Server(EventLoop& loop, Environment& environment, TaskTable& tasks, Machine& machine)
     : loop_(loop), environment_(environment), tasks_(tasks), machine_(machine) {
-  tasks_.OnExit([this] {
+  tasks_.OnExit([this](const agent::Exited& exit) {
     last_active_ = Clock::now();
+    if (exit.code() != 0) next_checkup_ = std::min(next_checkup_, After(kCheckupAfterFailure));
     ReportCommandExit();
   });
 }
@@ -43,12 +49,17 @@ void Server::Route(const Client& client, agent::Request request) {
       turns_.push_back({client, std::move(request)});
       break;
     case agent::Request::kWatch:
-      Watch(client);
+      Watch(client, request.watch());
       break;
     case agent::Request::kIdle:
       ReportIdleness(client);
       break;
+    case agent::Request::kLogs:
+      if (command_) return command_->ShowLog(client, request.logs().follow());
+      client->FinishWithError({"the sandbox has no command of its own", ENOENT});
+      break;
     case agent::Request::kStart:
+    case agent::Request::kErrand:
       Start(client, std::move(request));
       break;
     default:
@@ -60,7 +71,13 @@ void Server::Route(const Client& client, agent::Request request) {
 }
 
 void Server::Step(Deadline deadline) {
-  if (!loop_.RunUntil([this] { return !turns_.empty(); }, deadline)) return;
+  const Deadline checkup = next_checkup_;
+  loop_.RunUntil([&] { return !turns_.empty() || next_checkup_ != checkup; },
+                 std::min(deadline, checkup));
+  if (turns_.empty()) {
+    if (Clock::now() >= next_checkup_) ReportIncidents();
+    return;
+  }
   const auto [client, request] = std::move(turns_.front());
   turns_.pop_front();
 
@@ -86,6 +103,11 @@ void Server::Start(const Client& client, agent::Request request) {
   } else if (frozen_) {
     std::erase_if(starts_awaiting_thaw_, [](const Call& call) { return Closed(call.client); });
     starts_awaiting_thaw_.push_back({client, std::move(request)});
+  } else if (request.has_errand()) {
+    last_active_ = Clock::now();
+    const Result<> started =
+        tasks_.StartErrand(request.errand(), client, machine_.workload_cgroup());
+    if (!started) client->FinishWithError(started.error());
   } else if (const auto task = tasks_.Start(request.start(), machine_.workload_cgroup())) {
     (*task)->Attach(client);
   } else {
@@ -93,9 +115,10 @@ void Server::Start(const Client& client, agent::Request request) {
   }
 }
 
-void Server::Watch(const Client& client) {
-  std::erase_if(watchers_, Closed);
-  watchers_.push_back(client);
+void Server::Watch(const Client& client, const agent::Watch& request) {
+  std::erase_if(watchers_, [](const Watcher& watcher) { return Closed(watcher.client); });
+  watchers_.push_back({client, request.incidents()});
+  next_checkup_ = After(kCheckupInterval);
   ReportCommandExit();
 }
 
@@ -105,9 +128,22 @@ void Server::ReportCommandExit() {
   if (!exit) return;
   agent::Response response;
   *response.mutable_command_exited() = *exit;
-  for (const Client& watcher : std::exchange(watchers_, {})) {
-    watcher->Send(response);
-    watcher->Finish();
+  for (Watcher& watcher : watchers_) {
+    if (!std::exchange(watcher.knows_exit, true)) watcher.client->Send(response);
+    if (!watcher.wants_incidents) watcher.client->Finish();
+  }
+}
+
+void Server::ReportIncidents() {
+  next_checkup_ = After(kCheckupInterval);
+  for (const agent::Incident::Kind kind : machine_.CheckVitals()) {
+    agent::Response response;
+    response.mutable_incident()->set_kind(kind);
+    for (Watcher& watcher : watchers_) {
+      if (watcher.wants_incidents && watcher.known.insert(kind).second) {
+        watcher.client->Send(response);
+      }
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "guest-agent/machine.h"
 #include "guest-agent/task_table.h"
@@ -18,7 +19,8 @@ class Server {
 
   void Serve(Fd socket);
 
-  // Runs the loop until one of the requests that take turns has been handled, or the deadline.
+  // Runs the loop until one of the requests that take turns has been handled, or the deadline, or
+  // sooner.
   void Step(Deadline deadline);
 
  private:
@@ -27,10 +29,18 @@ class Server {
     agent::Request request;
   };
 
+  struct Watcher {
+    Client client;
+    bool wants_incidents = false;
+    bool knows_exit = false;
+    std::set<agent::Incident::Kind> known;
+  };
+
   void Route(const Client& client, agent::Request request);
   void Start(const Client& client, agent::Request request);
-  void Watch(const Client& client);
+  void Watch(const Client& client, const agent::Watch& request);
   void ReportCommandExit();
+  void ReportIncidents();
   void ReportIdleness(const Client& client);
 
   void Boot(const Client& client, const agent::Boot& request);
@@ -72,7 +82,8 @@ class Server {
 
   // The sandbox's command, and those who wait for its end.
   std::shared_ptr<Task> command_;
-  std::vector<Client> watchers_;
+  std::vector<Watcher> watchers_;
+  Deadline next_checkup_ = kNoDeadline;
 };
 
 }  // namespace ramet::guest

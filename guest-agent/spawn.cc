@@ -1,6 +1,7 @@
 #include "guest-agent/spawn.h"
 
 #include <linux/sched.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -56,7 +57,9 @@ int Execute(Plan& plan) {
   }
   sigset_t none;
   sigemptyset(&none);
-  if (setpgid(0, 0) < 0 || sigprocmask(SIG_SETMASK, &none, nullptr) < 0) return errno;
+  if (plan.launch.on_terminal ? setsid() < 0 || ioctl(0, TIOCSCTTY, 0) < 0 : setpgid(0, 0) < 0)
+    return errno;
+  if (sigprocmask(SIG_SETMASK, &none, nullptr) < 0) return errno;
   plan.stage = Stage::kDirectory;
   if (chdir(plan.launch.directory.c_str()) < 0) return errno;
   plan.stage = Stage::kUser;

@@ -17,6 +17,8 @@ struct Launch {
   std::string search_path;
   std::string directory;
   User user;
+  // It leads a session, whose terminal is its standard input.
+  bool on_terminal = false;
 };
 
 // The process leads a new process group and is born in `cgroup`, a directory's descriptor, or

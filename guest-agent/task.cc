@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 namespace ramet::guest {
@@ -27,11 +28,30 @@ Result<PipeEnds> MakePipe(int direction, const User& user) {
   return ends;
 }
 
-agent::Response OutputResponse(size_t stream, std::string_view bytes) {
-  agent::Response response;
-  agent::Output& output = *response.mutable_output();
-  *(stream == 0 ? output.mutable_out() : output.mutable_err()) = bytes;
-  return response;
+Result<PipeEnds> MakeTerminal(const User& user) {
+  Fd ours = TRY(Open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK));
+  if (unlockpt(ours.get()) < 0) return Errno("make a terminal");
+  Fd theirs =
+      TRY(Own(ioctl(ours.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal"));
+  termios settings{};
+  if (tcgetattr(theirs.get(), &settings) < 0) return Errno("set up a terminal");
+  settings.c_iflag |= IUTF8;
+  if (tcsetattr(theirs.get(), TCSANOW, &settings) < 0 || fchown(theirs.get(), user.uid, -1) < 0) {
+    return Errno("set up a terminal");
+  }
+  return PipeEnds{std::move(ours), std::move(theirs)};
+}
+
+bool Lags(const Client& reader) { return reader->unsent_bytes() > Task::kMaxLagBytes; }
+
+void DropLaggards(std::vector<Client>& readers) {
+  std::erase_if(readers, [](const Client& reader) {
+    if (!Lags(reader)) return false;
+    reader->FinishWithError(
+        {Cat("this stream fell over ", Task::kMaxLagBytes >> 20, " MiB behind the process"),
+         ENOBUFS});
+    return true;
+  });
 }
 
 Error InputClosed(pid_t pid) { return Fail("the standard input of process ", pid, " is closed"); }
@@ -49,28 +69,57 @@ Result<> Task::Start(const Launch& launch, int input, int cgroup) {
   pid_ = TRY(Spawn(launch, {input, out.theirs.get(), err.theirs.get()}, cgroup));
 
   if (in.ours) input_.emplace(loop_, std::move(in.ours), [this] { WriteInput(); });
-  outputs_[0].emplace(loop_, std::move(out.ours), [this] { ReadOutput(0); });
-  outputs_[1].emplace(loop_, std::move(err.ours), [this] { ReadOutput(1); });
+  outputs_[kOut].emplace(loop_, std::move(out.ours), [this] { ReadOutput(kOut); });
+  outputs_[kErr].emplace(loop_, std::move(err.ours), [this] { ReadOutput(kErr); });
   ApplyBackPressure();
   return {};
 }
 
-void Task::Attach(const Client& client) {
+Result<> Task::StartOnTerminal(Launch launch, const agent::TerminalSize& size, int cgroup) {
+  PipeEnds ends = TRY(MakeTerminal(launch.user));
+  input_.emplace(loop_, TRY(Duplicate(ends.ours.get())), [this] { WriteInput(); });
+  outputs_[kTerminal].emplace(loop_, std::move(ends.ours), [this] { ReadOutput(kTerminal); });
+  TRY(Resize(size));
+  launch.on_terminal = true;
+  const int theirs = ends.theirs.get();
+  pid_ = TRY(Spawn(launch, {theirs, theirs, theirs}, cgroup));
+  ApplyBackPressure();
+  return {};
+}
+
+Result<> Task::Resize(const agent::TerminalSize& size) const {
+  const std::optional<Pipe>& terminal = outputs_[kTerminal];
+  if (!terminal) return Fail("process ", pid_, " has no terminal");
+  const winsize window{static_cast<uint16_t>(size.rows()), static_cast<uint16_t>(size.columns())};
+  if (ioctl(terminal->fd.get(), TIOCSWINSZ, &window) < 0) return Errno("resize a terminal");
+  return {};
+}
+
+void Task::Replay(const Backlog& backlog, const Client& client) const {
   agent::Response started;
   started.mutable_started()->set_pid(pid_);
   client->Send(started);
-  for (const Chunk& chunk : backlog_) client->Send(OutputResponse(chunk.stream, chunk.bytes));
-  backlog_.clear();
-  backlog_bytes_ = 0;
+  for (const auto& [stream, bytes] : backlog.chunks()) client->Send(OutputResponse(stream, bytes));
+}
 
+void Task::ShowLog(const Client& client, bool follow) {
+  Replay(log_.value(), client);
+  std::erase_if(followers_, [](const Client& follower) { return !follower->open(); });
+  if (follow && !exit_) return followers_.push_back(client);
+  client->FinishWithDone();
+}
+
+void Task::Attach(const Client& client) {
+  Replay(std::exchange(backlog_, {}), client);
   readers_.push_back(client);
   client->OnChange([weak = weak_from_this()] {
     if (const auto task = weak.lock()) task->ApplyBackPressure();
   });
-  if (exit_) DeliverExit();
+  if (exit_) return DeliverExit();
+  ApplyBackPressure();
 }
 
-size_t Task::ReadOutput(size_t stream) {
+size_t Task::ReadOutput(Stream stream) {
   std::optional<Pipe>& pipe = outputs_[stream];
   if (!pipe) return 0;
   const std::span<char> buffer = loop_.scratch();
@@ -83,43 +132,19 @@ size_t Task::ReadOutput(size_t stream) {
   if (std::ranges::any_of(readers_, &Connection::open)) {
     const agent::Response response = OutputResponse(stream, bytes);
     for (const Client& reader : readers_) reader->Send(response);
+    if (!std::ranges::all_of(readers_, Lags)) DropLaggards(readers_);
   } else if (!exit_delivered_) {
-    Keep(stream, bytes);
+    backlog_.Keep(stream, bytes);
   }
+  if (log_) log_->Keep(stream, bytes);
+  for (const Client& follower : followers_) follower->Send(OutputResponse(stream, bytes));
+  DropLaggards(followers_);
   return count;
-}
-
-void Task::Keep(size_t stream, std::string_view bytes) {
-  // Chunks are kept few, so that their overhead is bounded too, and short, so that trimming is
-  // cheap.
-  constexpr size_t kMaxChunks = 1024;
-  constexpr size_t kChunkBytes = 4096;
-  if (backlog_.empty() || backlog_.back().stream != stream ||
-      backlog_.back().bytes.size() >= kChunkBytes) {
-    backlog_.push_back({stream, ""});
-  }
-  backlog_.back().bytes += bytes;
-  backlog_bytes_ += bytes.size();
-
-  while (backlog_bytes_ > kBacklogBytes || backlog_.size() > kMaxChunks) {
-    std::string& oldest = backlog_.front().bytes;
-    size_t excess = oldest.size();
-    if (backlog_.size() <= kMaxChunks) excess = std::min(excess, backlog_bytes_ - kBacklogBytes);
-    oldest.erase(0, excess);
-    backlog_bytes_ -= excess;
-    if (oldest.empty()) backlog_.pop_front();
-  }
-}
-
-std::string Task::Backlog() const {
-  std::string text;
-  for (const Chunk& chunk : backlog_) text += chunk.bytes;
-  return text;
 }
 
 void Task::ApplyBackPressure() {
   std::erase_if(readers_, [](const Client& reader) { return !reader->open(); });
-  const bool congested = std::ranges::any_of(readers_, &Connection::congested);
+  const bool congested = !readers_.empty() && std::ranges::all_of(readers_, &Connection::congested);
   for (std::optional<Pipe>& pipe : outputs_) {
     if (pipe) pipe->watch.Want(congested ? 0 : uint32_t{EPOLLIN});
   }
@@ -128,10 +153,11 @@ void Task::ApplyBackPressure() {
 void Task::OnExit(int status) {
   // All that the process wrote is in the pipes by now. Reading only as much as they hold keeps a
   // descendant that writes nonstop from holding up the end.
-  for (size_t stream = 0; stream < outputs_.size(); ++stream) {
+  for (const Stream stream : {kOut, kErr, kTerminal}) {
     const std::optional<Pipe>& pipe = outputs_[stream];
-    int held = 0;
-    if (pipe) ioctl(pipe->fd.get(), FIONREAD, &held);
+    // A terminal counts only the first of its buffers, and all of them hold less than this.
+    int held = 128 << 10;
+    if (pipe && stream != kTerminal) ioctl(pipe->fd.get(), FIONREAD, &held);
     while (held > 0) {
       const size_t count = ReadOutput(stream);
       if (count == 0) break;
@@ -143,6 +169,7 @@ void Task::OnExit(int status) {
   exit.set_code(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
   DropInput();
   DeliverExit();
+  for (const Client& follower : std::exchange(followers_, {})) follower->FinishWithDone();
 }
 
 void Task::DeliverExit() {
@@ -170,6 +197,8 @@ void Task::Write(std::string data, const Client& client) {
 }
 
 void Task::CloseInput(const Client& client) {
+  // Ctrl-D is all that a terminal has for that.
+  if (outputs_[kTerminal]) return Write("\4", client);
   input_closing_ = true;
   WriteInput();
   client->FinishWithDone();

@@ -1,28 +1,35 @@
 // A process that the agent started, with its standard streams.
 #pragma once
 
-#include <deque>
 #include <optional>
 
+#include "guest-agent/backlog.h"
 #include "guest-agent/connection.h"
 #include "guest-agent/spawn.h"
 
 namespace ramet::guest {
 
-// Output goes to every attached client, at the pace of the slowest. With none the process runs
-// freely, and the latest kBacklogBytes wait for the next.
+// Output goes to every attached client, at the pace of the quickest. One that falls kMaxLagBytes
+// behind gets an error. With none the process runs freely, and its backlog waits for the next.
 class Task : public std::enable_shared_from_this<Task> {
  public:
-  static constexpr size_t kBacklogBytes = size_t{64} << 10;
+  static constexpr size_t kMaxLagBytes = size_t{2} << 20;
   static constexpr size_t kMaxQueuedInputBytes = size_t{8} << 20;
 
   explicit Task(EventLoop& loop) : loop_(loop) {}
 
-  // Called once, on a Task held by shared_ptr. With an `input` of -1 the process gets a pipe.
+  // One of these, once, on a Task held by shared_ptr. With an `input` of -1 the process gets a
+  // pipe.
   Result<> Start(const Launch& launch, int input, int cgroup);
+  Result<> StartOnTerminal(Launch launch, const agent::TerminalSize& size, int cgroup);
+
+  Result<> Resize(const agent::TerminalSize& size) const;
+  // From now on it keeps its latest output for ShowLog, whoever reads that.
+  void KeepLog() { log_.emplace(); }
 
   // Each of these answers the client.
   void Attach(const Client& client);
+  void ShowLog(const Client& client, bool follow);
   void Write(std::string data, const Client& client);
   void CloseInput(const Client& client);
 
@@ -34,9 +41,8 @@ class Task : public std::enable_shared_from_this<Task> {
   const std::optional<agent::Exited>& exit() const { return exit_; }
   // Whether a client has been told of the exit.
   bool exit_delivered() const { return exit_delivered_; }
-  bool output_open() const { return outputs_[0] || outputs_[1]; }
-  // Both streams of the backlog, as they came.
-  std::string Backlog() const;
+  bool output_open() const { return outputs_[kOut] || outputs_[kErr] || outputs_[kTerminal]; }
+  const Backlog& backlog() const { return backlog_; }
 
  private:
   struct Pipe {
@@ -45,10 +51,6 @@ class Task : public std::enable_shared_from_this<Task> {
     Fd fd;
     EventLoop::Watch watch;
   };
-  struct Chunk {
-    size_t stream;
-    std::string bytes;
-  };
   struct QueuedInput {
     std::string data;
     Client client;
@@ -56,8 +58,8 @@ class Task : public std::enable_shared_from_this<Task> {
   };
 
   // Returns the number of bytes read.
-  size_t ReadOutput(size_t stream);
-  void Keep(size_t stream, std::string_view bytes);
+  size_t ReadOutput(Stream stream);
+  void Replay(const Backlog& backlog, const Client& client) const;
   void ApplyBackPressure();
   void DeliverExit();
   void WriteInput();
@@ -68,11 +70,12 @@ class Task : public std::enable_shared_from_this<Task> {
   std::optional<agent::Exited> exit_;
   bool exit_delivered_ = false;
 
-  // Standard output, then standard error.
-  std::array<std::optional<Pipe>, 2> outputs_;
+  // By Stream.
+  std::array<std::optional<Pipe>, 3> outputs_;
   std::vector<Client> readers_;
-  std::deque<Chunk> backlog_;
-  size_t backlog_bytes_ = 0;
+  Backlog backlog_;
+  std::vector<Client> followers_;
+  std::optional<Backlog> log_;
 
   std::optional<Pipe> input_;
   std::vector<QueuedInput> queued_input_;

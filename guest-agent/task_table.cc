@@ -1,19 +1,22 @@
 #include "guest-agent/task_table.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "guest-agent/descendants.h"
+#include "guest-agent/errands/errand.h"
 #include "lib/base/frame.h"
 
 namespace ramet::guest {
 namespace {
 
 // Long enough for a client to follow SIGTERM with SIGKILL.
-constexpr std::chrono::seconds kLeaderlessTime(30);
+constexpr std::chrono::seconds kRemainsTime(30);
 
 }  // namespace
 
@@ -46,9 +49,24 @@ Result<std::shared_ptr<Task>> TaskTable::Start(const agent::Start& request, int 
   }
   const Launch launch = TRY(environment_.Prepare(request.config()));
   auto task = std::make_shared<Task>(loop_);
-  TRY(task->Start(launch, request.keep_input_open() ? -1 : null_.get(), cgroup));
+  TRY(request.has_terminal()
+          ? task->StartOnTerminal(launch, request.terminal(), cgroup)
+          : task->Start(launch, request.keep_input_open() ? -1 : null_.get(), cgroup));
   running_[task->pid()] = {task, request.config()};
   return task;
+}
+
+Result<> TaskTable::StartErrand(const agent::Errand& errand, const Client& client, int cgroup) {
+  agent::ProcessConfig config;
+  config.set_user(errand.user());
+  Launch launch = TRY(environment_.Prepare(config));
+  // The program is in the initramfs, which the image covers.
+  launch.argv = {"/proc/self/exe", kErrandArgument};
+  const Fd input = TRY(Own(memfd_create("errand", MFD_CLOEXEC), "pass on an errand"));
+  TRY(WriteAll(input.get(), errand.SerializeAsString()));
+  errands_.insert(TRY(Spawn(launch, {input.get(), client->socket(), null_.get()}, cgroup)));
+  client->Close();
+  return {};
 }
 
 Result<> TaskTable::Run(const agent::Argv& argv, const std::string& user, int cgroup,
@@ -67,8 +85,9 @@ Result<> TaskTable::Run(const agent::Argv& argv, const std::string& user, int cg
 }
 
 bool TaskTable::RunsAnyBut(const Task* task) const {
-  return std::ranges::any_of(running_,
-                             [&](const auto& entry) { return entry.second.task.get() != task; });
+  return !errands_.empty() || std::ranges::any_of(running_, [&](const auto& entry) {
+    return entry.second.task.get() != task;
+  });
 }
 
 std::string TaskTable::Describe(const Task& task) const {
@@ -77,7 +96,7 @@ std::string TaskTable::Describe(const Task& task) const {
     text = exit->signal() != 0 ? Cat("was killed by signal ", exit->signal())
                                : Cat("exited with code ", exit->code());
   }
-  const std::string output = environment_.Quote(task.Backlog());
+  const std::string output = environment_.Quote(task.backlog().Text());
   return output.empty() ? text : Cat(text, ": ", output);
 }
 
@@ -88,18 +107,19 @@ void TaskTable::Reap() {
   for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
     // A process that asks its parent to trace it reports its stops here too.
     if (WIFSTOPPED(status)) continue;
+    errands_.erase(pid);
     auto node = running_.extract(pid);
     if (!node) continue;
     node.mapped().task->OnExit(status);
-    if (node.mapped().config && kill(-pid, 0) == 0) leaderless_[pid] = After(kLeaderlessTime);
+    if (node.mapped().config && kill(-pid, 0) == 0) remains_[pid].until = After(kRemainsTime);
     ended_.insert(ended_.begin(), std::move(node.mapped()));
-    if (on_exit_) on_exit_();
+    if (on_exit_) on_exit_(ended_.front().task->exit().value());
   }
   ForgetEnded();
 }
 
 void TaskTable::ForgetEnded() {
-  std::erase_if(leaderless_, [](const auto& group) { return group.second < Clock::now(); });
+  std::erase_if(remains_, [](const auto& each) { return each.second.until < Clock::now(); });
   size_t unread = 0;
   for (Entry& entry : ended_) {
     if (entry.config && (entry.task->exit_delivered() || ++unread > kMaxUnreadExits)) {
@@ -125,6 +145,12 @@ bool TaskTable::Answer(const Client& client, agent::Request& request) {
       return true;
     case agent::Request::kCloseInput:
       if (Task* task = FindRunning(request.close_input().pid(), client)) task->CloseInput(client);
+      return true;
+    case agent::Request::kResize:
+      if (const Task* task = FindRunning(request.resize().pid(), client)) {
+        const Result<> resized = task->Resize(request.resize().size());
+        resized ? client->FinishWithDone() : client->FinishWithError(resized.error());
+      }
       return true;
     case agent::Request::kSignal:
       Signal(request.signal(), client);
@@ -169,14 +195,21 @@ void TaskTable::List(const Client& client) const {
   client->Finish();
 }
 
-void TaskTable::Signal(const agent::Signal& request, const Client& client) const {
-  const auto group = leaderless_.find(request.pid());
-  const bool leaderless = group != leaderless_.end() && Clock::now() <= group->second;
-  if (!leaderless && FindRunning(request.pid(), client) == nullptr) return;
+void TaskTable::Signal(const agent::Signal& request, const Client& client) {
+  ForgetEnded();
+  if (!remains_.contains(request.pid()) && FindRunning(request.pid(), client) == nullptr) return;
   const auto pid = static_cast<pid_t>(request.pid());
   const auto number = static_cast<int>(request.number());
+  bool sent = false;
+  if (number == SIGTERM || number == SIGKILL) {
+    // They are kept, since those that outlive a SIGTERM may lose their parents to it.
+    Remains& remains = remains_[pid];
+    remains.until = After(kRemainsTime);
+    remains.groups.merge(GroupsBelow(pid));
+    for (const pid_t group : remains.groups) sent |= kill(-group, number) == 0;
+  }
   // A process can have left the group that it led.
-  if (kill(-pid, number) == 0 || (!leaderless && kill(pid, number) == 0)) {
+  if (kill(-pid, number) == 0 || (running_.contains(pid) && kill(pid, number) == 0) || sent) {
     client->FinishWithDone();
   } else {
     client->FinishWithError(Errno("send signal ", request.number()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "guest-agent/environment.h"
 #include "guest-agent/task.h"
@@ -21,6 +22,9 @@ class TaskTable {
   // For `cgroup`, see Spawn.
   Result<std::shared_ptr<Task>> Start(const agent::Start& request, int cgroup);
 
+  // Gives the client's connection to a new process, which answers it.
+  Result<> StartErrand(const agent::Errand& errand, const Client& client, int cgroup);
+
   // Runs a command of the agent's own, which no client sees, and kills it at the deadline. Anything
   // but an exit with 0 is an error that quotes its last output. It waits, so it isn't for handlers.
   Result<> Run(const agent::Argv& argv, const std::string& user, int cgroup, Deadline deadline);
@@ -31,7 +35,7 @@ class TaskTable {
   bool RunsAnyBut(const Task* task) const;
 
   // `handler` runs after each exit of a Task.
-  void OnExit(std::function<void()> handler) { on_exit_ = std::move(handler); }
+  void OnExit(std::function<void(const agent::Exited&)> handler) { on_exit_ = std::move(handler); }
 
   // "exited with code 3: its last output", or "is still running: ...".
   std::string Describe(const Task& task) const;
@@ -51,20 +55,26 @@ class TaskTable {
   Task* FindRunning(uint32_t pid, const Client& client) const;
   void Attach(uint32_t pid, const Client& client) const;
   void List(const Client& client) const;
-  void Signal(const agent::Signal& request, const Client& client) const;
+  void Signal(const agent::Signal& request, const Client& client);
 
   EventLoop& loop_;
   const Environment& environment_;
   Fd signals_;
   Fd null_;
   EventLoop::Watch watch_;
-  std::function<void()> on_exit_;
+  std::function<void(const agent::Exited&)> on_exit_;
   std::map<uint32_t, Entry> running_;
   // Newest first: those with an unread exit, and those whose descendants hold their pipes.
   std::vector<Entry> ended_;
-  // What is left of a command's group can be signalled until its deadline here. A group's number
-  // isn't reused while it has members, and hardly so soon after.
-  std::map<uint32_t, Deadline> leaderless_;
+  std::set<pid_t> errands_;
+  // What is left of a command can be signalled for a while. A group's number isn't reused while it
+  // has members, and hardly so soon after.
+  struct Remains {
+    Deadline until;
+    // Beside its own.
+    std::set<pid_t> groups;
+  };
+  std::map<uint32_t, Remains> remains_;
 };
 
 }  // namespace ramet::guest

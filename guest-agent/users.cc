@@ -76,4 +76,14 @@ Result<User> FindUser(const std::string& root, std::string_view spec) {
   return user;
 }
 
+Names::Names(const std::string& path) {
+  const Result<std::string> table = ReadTable(path);
+  if (!table) return;
+  for (const std::string_view line : Split(*table, '\n')) {
+    const Row row = Split(line, ':');
+    if (line.starts_with('#') || row.size() <= kId) continue;
+    if (const auto id = ParseId(row[kId])) names_.emplace(*id, row[kName]);
+  }
+}
+
 }  // namespace ramet::guest

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,5 +21,16 @@ struct User {
 // `spec` is "user" or "user:group", each a name or a number, and empty means root. As in a
 // container, a number needn't be listed, and naming a group drops the user's other groups.
 Result<User> FindUser(const std::string& root, std::string_view spec);
+
+// The names in /etc/passwd or /etc/group.
+class Names {
+ public:
+  explicit Names(const std::string& path);
+  // The number, if it has none.
+  std::string Of(uint32_t id) const { return names_.contains(id) ? names_.at(id) : Cat(id); }
+
+ private:
+  std::map<uint32_t, std::string> names_;
+};
 
 }  // namespace ramet::guest

@@ -1,0 +1,33 @@
+// The latest output of a process.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "proto/agent.pb.h"
+
+namespace ramet::guest {
+
+enum Stream : uint8_t { kOut, kErr, kTerminal };
+
+agent::Response OutputResponse(Stream stream, std::string_view bytes);
+
+class Backlog {
+ public:
+  static constexpr size_t kMaxBytes = size_t{64} << 10;
+  struct Chunk {
+    Stream stream;
+    std::string bytes;
+  };
+
+  void Keep(Stream stream, std::string_view bytes);
+  const std::deque<Chunk>& chunks() const { return chunks_; }
+  // All streams, as they came.
+  std::string Text() const;
+
+ private:
+  std::deque<Chunk> chunks_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace ramet::guest

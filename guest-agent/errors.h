@@ -1,0 +1,13 @@
+// Errors as the host gets them.
+#pragma once
+
+#include "lib/base/result.h"
+#include "proto/agent.pb.h"
+
+namespace ramet::guest {
+
+agent::Response ErrorResponse(agent::Error::Code code, std::string_view message);
+// The code follows from the error's errno value.
+agent::Response ErrorResponse(const Error& error);
+
+}  // namespace ramet::guest
