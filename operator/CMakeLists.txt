@@ -1,4 +1,4 @@
-ramet_library(operator SUBFOLDERS gateway DEPS base http kube rpc husk_proto)
+ramet_library(operator SUBFOLDERS e2b gateway DEPS base http kube rpc husk_proto)
 target_link_libraries(operator PRIVATE httplib spdlog::spdlog OpenSSL::Crypto)
 
 add_executable(ramet-operator main.cc)

@@ -19,4 +19,16 @@ class AgentCall {
   virtual Result<std::optional<agent::Response>> Next(Deadline deadline) = 0;
 };
 
+// An errand that takes Pieces. One thread may send while another waits for responses.
+class Conversation {
+ public:
+  virtual ~Conversation() = default;
+
+  // Waits while the guest takes none. If it fails, Next says why.
+  virtual bool Send(agent::Piece piece) = 0;
+  virtual Result<agent::Response> Next() = 0;
+  // Ends any wait in those two.
+  virtual void Cancel() = 0;
+};
+
 }  // namespace ramet::op

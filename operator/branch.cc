@@ -1,5 +1,6 @@
 // One pass over one Branch: making it once, keeping it on a node, and publishing it.
 
+#include "operator/audit.h"
 #include "operator/pass.h"
 
 namespace ramet::op {
@@ -204,7 +205,9 @@ Result<> Finalize(BranchPass& pass) {
     done = false;
   }
   if (!done) pass.ComeBackIn(1s);
-  if (done && branch.HasFinalizer(kFinalizer)) TRY(pass.world.cluster.SetFinalizer(branch, false));
+  if (!done || !branch.HasFinalizer(kFinalizer)) return {};
+  TRY(pass.world.cluster.SetFinalizer(branch, false));
+  Audit("delete", Branch::kKind, branch);
   return {};
 }
 
@@ -245,6 +248,7 @@ Result<std::optional<Clock::duration>> Reconcile(const World& world, const Branc
   Summarize(outcome, branch.generation, pass.now, pass.status);
   if (pass.status != branch.status) {
     TRY(world.cluster.WriteStatus(branch, pass.status));
+    Audit(branch, pass.status);
     if (IsTrue(pass.status, "SecretsInherited") && !IsTrue(branch.status, "SecretsInherited")) {
       world.events.Record({branch.ns, branch.name, branch.uid, false, "SecretsInherited",
                            "Saved its source's secrets, as secretInheritance: inherit allows.",

@@ -170,6 +170,12 @@ void Fields(Is<Rollback> auto& v, auto field) {
   field("failure", v.failure);
 }
 
+void Fields(Is<Incident> auto& v, auto field) {
+  field("reason", v.reason);
+  field("message", v.message);
+  field("time", v.time);
+}
+
 void StandingFields(auto& v, auto field) {
   field("observedGeneration", v.observed_generation);
   field("conditions", v.conditions);
@@ -189,6 +195,7 @@ void Fields(Is<Status> auto& v, auto field) {
   field("tokenSecretName", v.token_secret_name);
   field("holdsSecrets", v.holds_secrets);
   field("exitCode", v.exit_code);
+  field("incidents", v.incidents);
   field("forkSnapshotTaken", v.fork_snapshot_taken);
   field("forkPoint", v.fork_point);
   field("identity", v.identity);

@@ -63,6 +63,46 @@ class StreamingCall final : public AgentCall {
   grpc::Status status_;
 };
 
+class TwoWayCall final : public Conversation {
+ public:
+  TwoWayCall(std::shared_ptr<Stub> stub, std::string node, const husk::CallRequest& request,
+             Deadline deadline)
+      : stub_(std::move(stub)), node_(std::move(node)) {
+    if (deadline != kNoDeadline) {
+      context_.set_deadline(std::chrono::system_clock::now() + (deadline - Clock::now()));
+    }
+    stream_ = stub_->Converse(&context_);
+    stream_->Write(request);
+  }
+
+  ~TwoWayCall() override {
+    context_.TryCancel();
+    while (Next()) {
+    }
+  }
+
+  bool Send(agent::Piece piece) override {
+    husk::CallRequest request;
+    *request.mutable_request()->mutable_piece() = std::move(piece);
+    return stream_->Write(request);
+  }
+
+  Result<agent::Response> Next() override {
+    if (agent::Response response; !status_ && stream_->Read(&response)) return response;
+    if (!status_) status_ = stream_->Finish();
+    return ErrorOf(*status_, node_);
+  }
+
+  void Cancel() override { context_.TryCancel(); }
+
+ private:
+  const std::shared_ptr<Stub> stub_;
+  const std::string node_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<husk::CallRequest, agent::Response>> stream_;
+  std::optional<grpc::Status> status_;
+};
+
 }  // namespace
 
 Error ErrorOf(const grpc::Status& status, std::string_view node) {
@@ -76,6 +116,12 @@ Error ErrorOf(const grpc::Status& status, std::string_view node) {
 std::unique_ptr<AgentCall> StartCall(std::shared_ptr<Stub> stub, std::string node,
                                      const husk::CallRequest& request) {
   return std::make_unique<StreamingCall>(std::move(stub), std::move(node), request);
+}
+
+std::unique_ptr<Conversation> StartConversation(std::shared_ptr<Stub> stub, std::string node,
+                                                const husk::CallRequest& request,
+                                                Deadline deadline) {
+  return std::make_unique<TwoWayCall>(std::move(stub), std::move(node), request, deadline);
 }
 
 }  // namespace ramet::op

@@ -14,5 +14,8 @@ Error ErrorOf(const grpc::Status& status, std::string_view node);
 
 std::unique_ptr<AgentCall> StartCall(std::shared_ptr<Stub> stub, std::string node,
                                      const husk::CallRequest& request);
+std::unique_ptr<Conversation> StartConversation(std::shared_ptr<Stub> stub, std::string node,
+                                                const husk::CallRequest& request,
+                                                Deadline deadline);
 
 }  // namespace ramet::op

@@ -16,4 +16,13 @@ spdlog::logger& Logger() {
 void LogInfo(std::string_view text) { Logger().info(text); }
 void LogWarning(std::string_view text) { Logger().warn(text); }
 
+void LogAudit(std::string_view line) {
+  static const auto logger = [] {
+    auto plain = spdlog::stdout_logger_mt("audit");
+    plain->set_pattern("%v");
+    return plain;
+  }();
+  logger->info(line);
+}
+
 }  // namespace ramet::op

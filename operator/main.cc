@@ -26,6 +26,9 @@ struct Flags {
   std::string certificate_lifetime;
   std::string drain_timeout = "30m";
   std::string uninstall;
+  bool e2b = false;
+  // Without one, the SDKs would make up host names at their vendor.
+  std::string e2b_domain = "ramet.invalid";
 };
 
 // Its threads are never joined, so it ends the process without unwinding.
@@ -103,7 +106,10 @@ Result<> Run(Flags flags) {
   Controller controller(client, options);
   if (const Result<> started = controller.Start(After(kStartTimeout)); !started) Exit(started);
   running = &controller;
-  Exit(ServeGateway(controller.world(), options.gateway_listen));
+  e2b::Api api(client, controller.world(), flags.e2b_domain);
+  if (const Result<> started = flags.e2b ? api.Start(After(kStartTimeout)) : Result<>(); !started)
+    Exit(started);
+  Exit(ServeGateway(controller.world(), flags.e2b ? &api : nullptr, options.gateway_listen));
 }
 
 int Main(int argc, char** argv) {
@@ -119,6 +125,8 @@ int Main(int argc, char** argv) {
       "Fill that directory and the husks' Secret, with certificates that last this long");
   app.add_option("--lease-namespace", options.lease_namespace, "Where husks announce themselves");
   app.add_option("--gateway-listen", options.gateway_listen, "The gateway's HOST:PORT");
+  app.add_flag("--e2b", flags.e2b, "Serve E2B's control plane to those who have an API key");
+  app.add_option("--e2b-domain", flags.e2b_domain, "Its subdomains lead to the gateway");
   app.add_option("--identity", options.identity, "Among replicas; by default the host and port");
   app.add_option("--max-sandboxes", options.limits[0], "In each namespace");
   app.add_option("--max-cpus", options.limits[1], "Of all of a namespace's sandboxes");

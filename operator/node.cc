@@ -330,6 +330,14 @@ std::unique_ptr<AgentCall> Node::Call(const husk::CallRequest& request) {
   return StartCall(state_->stub, name(), request);
 }
 
+std::unique_ptr<Conversation> Node::Converse(const husk::CallRequest& request, Deadline deadline) {
+  return StartConversation(state_->stub, name(), request, deadline);
+}
+
+Result<husk::Footprint> Node::Measure(const husk::Ref& ref) {
+  return state_->Ask(&Stub::Measure, ref, kLongCall);
+}
+
 Result<husk::Difference> Node::Diff(const husk::DiffRequest& request) {
   return state_->Ask(&Stub::DiffBranches, request, kLongCall);
 }

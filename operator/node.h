@@ -77,6 +77,8 @@ class Node {
   Result<> SetEgress(const husk::SetEgressRequest& request);
   Result<> DropTemplates(const std::string& ns);
   std::unique_ptr<AgentCall> Call(const husk::CallRequest& request);
+  std::unique_ptr<Conversation> Converse(const husk::CallRequest& request, Deadline deadline);
+  Result<husk::Footprint> Measure(const husk::Ref& ref);
   Result<husk::Difference> Diff(const husk::DiffRequest& request);
   Result<husk::Chunk> ReadBlob(const husk::ReadBlobRequest& request);
   Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request);

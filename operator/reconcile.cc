@@ -1,5 +1,6 @@
 // The frame of every pass: deletion, expiry, clean-up, and the one place that stores an outcome.
 
+#include "operator/audit.h"
 #include "operator/crash.h"
 #include "operator/pass.h"
 
@@ -62,6 +63,7 @@ Result<> Finalize(Pass& pass) {
   // Whatever is left on a lost node is swept if the node comes back.
   if (!done || !sandbox.HasFinalizer(kFinalizer)) return {};
   TRY(pass.world.cluster.SetFinalizer(sandbox, false));
+  Audit("delete", Sandbox::kKind, sandbox);
   return {};
 }
 
@@ -147,6 +149,10 @@ void RecordEvents(const Pass& pass, const Outcome& outcome) {
     record(failure.has_value(), failure ? "RollbackFailed" : "RolledBack",
            failure ? failure->message : Cat("Rolled back to Branch ", pass.status.branch, "."));
   }
+  for (const Incident& incident : pass.status.incidents) {
+    if (std::ranges::count(sandbox.status.incidents, incident) > 0) continue;
+    record(true, incident.reason, incident.message);
+  }
   if (!sandbox.claims_to_be_child() || !IsTrue(pass.status, "Ready")) {
     RecordVerdict(pass, Sandbox::kKind, sandbox.status, pass.status, outcome);
   }
@@ -171,6 +177,7 @@ Result<> Store(Pass& pass, const Outcome& outcome) {
   const bool forks = pass.status.fork_snapshot_taken && !sandbox.claims_to_be_child();
   if (forks && pass.status.ready_time != sandbox.status.ready_time) CrashPoint("before-ready");
   TRY(pass.world.cluster.WriteStatus(finalized ? *finalized : sandbox, pass.status));
+  Audit(sandbox, pass.status);
   if (forks && !sandbox.status.fork_snapshot_taken) CrashPoint("after-status");
   RecordEvents(pass, outcome);
   // Some steps can only be taken once their reason is stored.

@@ -22,6 +22,7 @@ inline constexpr const char* kBranchLabel = "ramet.dev/branch";
 inline constexpr const char* kIndexLabel = "ramet.dev/index";
 inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
 inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";
+inline constexpr const char* kPublicPortsAnnotation = "ramet.dev/public-ports";
 inline constexpr const char* kComponentLabel = "ramet.dev/component";
 
 using Argv = std::vector<std::string>;
@@ -190,6 +191,13 @@ struct Rollback {
   bool operator==(const Rollback&) const = default;
 };
 
+struct Incident {
+  std::string reason;
+  std::string message;
+  std::string time;
+  bool operator==(const Incident&) const = default;
+};
+
 // Only the operator can write it, so it is all that the operator trusts of an object's past.
 struct Status : Standing {
   // Once this is past kPending, its VM is never given to a husk again.
@@ -205,6 +213,7 @@ struct Status : Standing {
   std::string token_secret_name;
   bool holds_secrets = false;
   std::optional<int64_t> exit_code;
+  std::vector<Incident> incidents;
   bool fork_snapshot_taken = false;
   std::optional<ForkPoint> fork_point;
   std::optional<Identity> identity;

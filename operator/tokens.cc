@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/base/random.h"
+#include "operator/children.h"
 #include "operator/log.h"
 
 namespace ramet::op {
@@ -17,6 +18,11 @@ constexpr size_t kTokenBytes = 32;
 // With part of the UID, since the Secret of an earlier object of this name may still exist.
 std::string SecretName(const kube::Object& owner) {
   return Cat(owner.name, "-token-", owner.uid.substr(0, 8));
+}
+
+bool Matches(std::string_view right, std::string_view given) {
+  return !right.empty() && given.size() == right.size() &&
+         CRYPTO_memcmp(right.data(), given.data(), right.size()) == 0;
 }
 
 }  // namespace
@@ -53,10 +59,21 @@ Result<std::string> Tokens::Ensure(const kube::Object& owner, const char* kind) 
   return name;
 }
 
-bool Tokens::Opens(const kube::Object& owner, std::string_view token) const {
+std::string Tokens::Of(const kube::Object& owner) const {
   const auto secret = secrets_.Get(kube::KeyOf(owner.ns, SecretName(owner)));
-  return secret && token.size() == 2 * kTokenBytes && secret->token.size() == token.size() &&
-         CRYPTO_memcmp(secret->token.data(), token.data(), token.size()) == 0;
+  return secret && secret->token.size() == 2 * kTokenBytes ? secret->token : "";
+}
+
+std::string Tokens::TrafficToken(const std::string& token) {
+  return token.empty() ? "" : Hash("traffic " + token);
+}
+
+bool Tokens::Opens(const kube::Object& owner, std::string_view token) const {
+  return Matches(Of(owner), token);
+}
+
+bool Tokens::OpensPorts(const kube::Object& owner, std::string_view traffic_token) const {
+  return Matches(TrafficToken(Of(owner)), traffic_token);
 }
 
 }  // namespace ramet::op

@@ -21,6 +21,11 @@ class Tokens {
   Result<std::string> Ensure(const kube::Object& owner, const char* kind);
   // Takes the same time however much of the token is right, and sends no request.
   bool Opens(const kube::Object& owner, std::string_view token) const;
+  // It follows from the other, and opens only the guest's ports.
+  bool OpensPorts(const kube::Object& owner, std::string_view traffic_token) const;
+  // Empty while there is none.
+  std::string Of(const kube::Object& owner) const;
+  static std::string TrafficToken(const std::string& token);
 
  private:
   struct Secret : kube::Object {

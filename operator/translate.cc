@@ -122,6 +122,26 @@ void RecordIdentity(const agent::IdentityReport& report, Status& status) {
   }
 }
 
+void RecordIncidents(const husk::Vm& vm, Status& status) {
+  static const std::map<agent::Incident::Kind, Cause> kKinds = {
+      {agent::Incident::OUT_OF_MEMORY,
+       {"OutOfMemory", "The guest's kernel killed a process for memory; raise resources.memory."}},
+      {agent::Incident::TOO_MANY_PROCESSES,
+       {"TooManyProcesses",
+        "The guest refused to start more processes or threads. Its limit grows with its memory."}},
+      {agent::Incident::OUT_OF_DISK,
+       {"OutOfDisk", "The guest filled a file system; raise resources.disk or the volume's size."}},
+      {agent::Incident::CONSOLE_FLOODED,
+       {"ConsoleFlooded", "The guest flooded its console, of which only the end is kept."}}};
+  status.incidents.clear();
+  for (const husk::Vm::Incident& incident : vm.incidents()) {
+    const auto known = kKinds.find(incident.kind());
+    if (known == kKinds.end()) continue;
+    status.incidents.push_back(
+        {known->second.reason, known->second.message, TimeAt(incident.at_unix_ns())});
+  }
+}
+
 }  // namespace
 
 husk::Ref RefOf(const kube::Object& object) {
@@ -194,6 +214,7 @@ void RecordVm(const husk::Vm& vm, Status& status) {
   if (vm.state() != husk::Vm::ENDED) status.branch = vm.branch();
   if (!vm.image_digest().empty()) status.image_digest = vm.image_digest();
   if (vm.has_identity()) RecordIdentity(vm.identity(), status);
+  RecordIncidents(vm, status);
   status.exit_code.reset();
   if (vm.has_command_exit()) status.exit_code = vm.command_exit().code();
   if (const husk::Vm::Timings& micros = vm.timings(); micros.total_us() > 0) {

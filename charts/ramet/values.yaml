@@ -50,6 +50,20 @@ husk:
   insecureRegistries: []
   extraArgs: []
 
+e2b:
+  # E2B's API, for whoever has a key. Creating a Secret in a namespace is then enough to use Ramet there.
+  enabled: false
+  # api.<domain> is the gateway, and <port>-<sandbox>.<domain> is a guest's port.
+  domain: ""
+  ingress:
+    # Leads *.<domain> to the gateway.
+    enabled: false
+    className: ""
+    # A Secret in ramet-system with a certificate for *.<domain>.
+    tlsSecretName: ""
+    # The controller must pass on large bodies, long streams and WebSockets without buffering them.
+    annotations: {}
+
 # For each namespace, unless its annotations ramet.dev/max-sandboxes, ramet.dev/max-cpus and
 # ramet.dev/max-memory say otherwise.
 limits:

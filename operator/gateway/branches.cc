@@ -1,20 +1,32 @@
-#include "operator/gateway/branches.h"
+// The gateway's calls about Branches, for export, import and diff.
+
+#include <httplib.h>
 
 #include "lib/http/connect.h"
+#include "operator/gateway/exchange.h"
 
 namespace ramet::op {
 namespace {
 
-using Reply = Result<std::string, Refusal>;
+using Reply = Parsed<std::string>;
 
-Result<BranchPtr, Refusal> Authorize(const World& world, const std::string& uid,
-                                     const std::string& token) {
+// A place in a blob.
+struct Place {
+  std::string digest;
+  uint64_t offset = 0;
+};
+
+Parsed<BranchPtr> Authorize(const Exchange& exchange, const char* uid_header,
+                            const char* token_header) {
+  const World& world = exchange.world;
+  const std::string uid = exchange.Header(uid_header);
   BranchPtr branch = world.cluster.BranchWithUid(uid);
   if (!branch || branch->deleting) {
     return Refusal{"not_found", Cat("Branch ", Printable(uid, 64), " was not found")};
   }
-  if (!world.tokens.Opens(*branch, token)) {
-    return Refusal{"unauthenticated", Cat(http::kTokenHeader, " must have this Branch's token")};
+  if (!world.tokens.Opens(*branch, exchange.Header(token_header))) {
+    Audit("refuse", Branch::kKind, *branch, exchange.Caller());
+    return Refusal{"unauthenticated", Cat(token_header, " must have this Branch's token")};
   }
   return branch;
 }
@@ -22,29 +34,28 @@ Result<BranchPtr, Refusal> Authorize(const World& world, const std::string& uid,
 template <typename T>
 Result<T, Refusal> Refusing(Result<T> result) {
   if (result) return *std::move(result);
-  const Error& error = result.error();
-  return Refusal{error.code == EINVAL ? "invalid_argument" : "unavailable", error.message};
+  return RefusalOf(result.error());
 }
 
-Reply Read(const World& world, const Branch& branch, const BranchCall& call) {
+Reply Read(const World& world, const Branch& branch, const Place& place) {
   const std::vector<NodePtr> nodes = world.nodes.Serving(branch.uid);
   if (nodes.empty()) return Refusal{"unavailable", Cat("no node has Branch ", branch.name, " now")};
   husk::ReadBlobRequest request;
   *request.mutable_ref() = RefOf(branch);
-  request.set_digest(Printable(call.digest, 80));
-  request.set_offset(call.offset);
+  request.set_digest(Printable(place.digest, 80));
+  request.set_offset(place.offset);
   return TRY(Refusing(nodes.front()->ReadBlob(request))).data();
 }
 
-Reply Write(const World& world, const Branch& branch, const BranchCall& call, std::string data) {
+Reply Write(const World& world, const Branch& branch, const Place& place, std::string data) {
   const NodePtr node = world.nodes.Holding(branch.uid);
   if (!node || !branch.spec.source.upload) {
     return Refusal{"unavailable", Cat("no node is waiting for Branch ", branch.name)};
   }
   husk::WriteBlobRequest request;
   *request.mutable_ref() = RefOf(branch);
-  request.set_digest(Printable(call.digest, 80));
-  request.set_offset(call.offset);
+  request.set_digest(Printable(place.digest, 80));
+  request.set_offset(place.offset);
   request.set_data(std::move(data));
   const husk::Wanted wanted = TRY(Refusing(node->WriteBlob(request)));
   if (!wanted.has_blob()) return std::string("{}");
@@ -52,14 +63,13 @@ Reply Write(const World& world, const Branch& branch, const BranchCall& call, st
              R"(,"offset":)", wanted.offset(), "}");
 }
 
-Reply Diff(const World& world, const Branch& branch, const BranchCall& call) {
-  const BranchPtr other = TRY(Authorize(world, call.other_uid, call.other_token));
+Reply Diff(const World& world, const Branch& branch, const Branch& other) {
   husk::DiffRequest request;
   *request.mutable_ref() = RefOf(branch);
-  request.set_other(other->uid);
+  request.set_other(other.uid);
   *request.mutable_keys() = world.keys.Find(branch.ns);
   for (const NodePtr& node : world.nodes.Serving(branch.uid)) {
-    if (!node->FindBranch(other->uid)) continue;
+    if (!node->FindBranch(other.uid)) continue;
     const husk::Difference difference = TRY(Refusing(node->Diff(request)));
     return Cat(R"({"memoryBytes":)", difference.memory_bytes(), R"(,"diskBytes":)",
                difference.disk_bytes(), "}");
@@ -69,14 +79,30 @@ Reply Diff(const World& world, const Branch& branch, const BranchCall& call) {
 
 }  // namespace
 
-Reply AnswerBranchCall(const World& world, const BranchCall& call,
-                       const std::function<Reply()>& body) {
-  const BranchPtr branch = TRY(Authorize(world, call.uid, call.token));
-  std::string data = TRY(body());
-  if (call.method == "Read") return Read(world, *branch, call);
-  if (call.method == "Write") return Write(world, *branch, call, std::move(data));
-  if (call.method == "Diff") return Diff(world, *branch, call);
-  return Refusal{"unimplemented", Cat(Printable(call.method, 64), " is not implemented")};
+Parsed<> ServeBranch(const Exchange& exchange) {
+  const World& world = exchange.world;
+  const BranchPtr branch = TRY(Authorize(exchange, http::kBranchHeader, http::kTokenHeader));
+  std::string data = TRY(exchange.ReadBody());
+  const std::string method = exchange.Method();
+  if (method == "Diff") {
+    const BranchPtr other =
+        TRY(Authorize(exchange, http::kOtherBranchHeader, http::kOtherTokenHeader));
+    exchange.Reply(TRY(Diff(world, *branch, *other)));
+    return {};
+  }
+  if (method != "Read" && method != "Write") return Unimplemented(Printable(method, 64));
+
+  const Place place{exchange.Header(http::kDigestHeader),
+                    exchange.request.get_header_value_u64(http::kOffsetHeader)};
+  Details details = exchange.Caller();
+  details.insert({{"digest", place.digest}, {"offset", Cat(place.offset)}});
+  Audit(method == "Read" ? "export" : "import", Branch::kKind, *branch, details);
+  if (method == "Read") {
+    exchange.response.set_content(TRY(Read(world, *branch, place)), "application/octet-stream");
+  } else {
+    exchange.Reply(TRY(Write(world, *branch, place, std::move(data))));
+  }
+  return {};
 }
 
 }  // namespace ramet::op

@@ -2,297 +2,120 @@
 
 #include <httplib.h>
 
-#include <algorithm>
-#include <atomic>
-#include <charconv>
-#include <thread>
+#include <nlohmann/json.hpp>
 
-#include "lib/http/connect.h"
-#include "operator/gateway/branches.h"
-#include "operator/gateway/process.h"
-#include "operator/log.h"
+#include "operator/gateway/exchange.h"
 
 namespace ramet::op {
 namespace {
 
-using namespace std::chrono_literals;
-using httplib::Request;
-using httplib::Response;
+// No route of the gateway's own is longer, and httplib matches them with a recursive regex.
+constexpr size_t kMaxPathBytes = 512;
 
-constexpr int kMaxConnections = 4096;
-// It decodes to less than an agent's largest frame.
-constexpr size_t kMaxRequestBytes = size_t{3} << 20;
-// How long a client can leave output unread, as a pager does.
-constexpr auto kWritePatience = 1h;
-// How soon a silent call notices that its client has gone.
-constexpr auto kClientCheck = 1s;
-constexpr std::string_view kService = "/process.Process/";
-constexpr std::string_view kBranchService = "/ramet.Branch/";
-
-// A stream holds its thread for as long as its command runs, so no connection may queue for one,
-// as it can in httplib's pool. One over the limit is closed.
-class ThreadPerConnection final : public httplib::TaskQueue {
- public:
-  bool enqueue(std::function<void()> serve) override {
-    if (*open_ >= kMaxConnections) return false;
-    ++*open_;
-    std::thread([open = open_, serve = std::move(serve)] {
-      serve();
-      --*open;
-    }).detach();
-    return true;
-  }
-  void shutdown() override {}
-
- private:
-  std::shared_ptr<std::atomic<int>> open_ = std::make_shared<std::atomic<int>>(0);
-};
-
-void Refuse(Response& response, const Refusal& refusal) {
-  response.status = HttpStatus(refusal);
-  response.set_content(EncodeRefusal(refusal), "application/json");
+Parsed<> ServeHealth(const Exchange& exchange) {
+  TRY(exchange.Authorize());
+  exchange.Reply("", 204);
+  return {};
 }
 
-Refusal BadBody() {
-  return {"invalid_argument", "the body must be JSON, whole, and of at most 3 MiB"};
+// Its keys and values are escaped twice over, and then once more as a parameter.
+Labels ParseMetadata(const std::string& text) {
+  httplib::Params pairs;
+  httplib::detail::parse_query_text(text, pairs);
+  Labels metadata;
+  for (const auto& [key, value] : pairs) {
+    metadata[httplib::decode_path_component(key)] = httplib::decode_path_component(value);
+  }
+  return metadata;
 }
 
-// The VM that a request may talk to.
-struct Target {
-  NodePtr node;
-  // With no request in it yet.
-  husk::CallRequest call;
-};
-
-Result<Target, Refusal> Authorize(const World& world, const Request& request) {
-  const std::string uid = request.get_header_value(http::kSandboxHeader);
-  if (uid.empty()) {
-    return Refusal{"invalid_argument", Cat(http::kSandboxHeader, " must have a Sandbox's UID")};
-  }
-  const SandboxPtr sandbox = world.cluster.WithUid(uid);
-  if (!sandbox || sandbox->deleting) {
-    return Refusal{"unavailable", Cat("sandbox ", Printable(uid, 64), " was not found")};
-  }
-  if (!world.tokens.Opens(*sandbox, request.get_header_value(http::kTokenHeader))) {
-    return Refusal{"unauthenticated", Cat(http::kTokenHeader, " must have this sandbox's token")};
-  }
-  // A client can hear that it is Ready before the cache does, so the husk's word decides.
-  const Status& status = sandbox->status;
-  NodePtr node =
-      status.node_name.empty() ? world.nodes.Holding(uid) : world.nodes.Get(status.node_name);
-  if (node && !node->connected() && !sandbox->finished()) {
-    return Refusal{"unavailable", Cat("node ", node->name(), " doesn't answer")};
-  }
-  const auto vm = node ? node->FindVm(uid) : std::nullopt;
-  const husk::Vm::State state = vm ? vm->message.state() : husk::Vm::ENDED;
-  const bool may_wake = !WishesOf(world, *sandbox).suspend;
-  if (sandbox->finished() ||
-      (state != husk::Vm::RUNNING && !(state == husk::Vm::SUSPENDED && may_wake))) {
-    return Refusal{"unavailable", Cat("a running VM was not found for sandbox ", sandbox->name,
-                                      " (", ReadyReason(status), ")")};
-  }
-  Target target{std::move(node)};
-  *target.call.mutable_ref() = RefOf(*sandbox);
-  if (may_wake) *target.call.mutable_wake() = MakeResumeRequest(world, *sandbox);
-  return target;
+Result<e2b::Reply> CallApi(const Exchange& exchange, const e2b::Api* api) {
+  if (api == nullptr) return Error{"E2B's API is turned off; set the chart's e2b.enabled", 501};
+  const httplib::Request& request = exchange.request;
+  e2b::Call call{.method = request.method,
+                 .path = request.path,
+                 .query = {request.params.begin(), request.params.end()},
+                 .metadata = ParseMetadata(request.get_param_value("metadata")),
+                 .idempotency_key = exchange.Header("Idempotency-Key"),
+                 .caller = exchange.Caller(),
+                 .client_is_there = [&] { return exchange.ClientIsThere(); }};
+  TRY(api->Authenticate(exchange.Header("X-API-Key"), call));
+  const Parsed<std::string> body = exchange.ReadBody();
+  if (!body) return Error{body.error().message, 400};
+  return api->Answer(call, *body);
 }
 
-// One request to an agent, on behalf of one HTTP request.
-class Relay {
- public:
-  Relay(const Target& target, agent::Request asked, const Request& request) {
-    husk::CallRequest call = target.call;
-    *call.mutable_request() = std::move(asked);
-    call_ = target.node->Call(call);
-    if (const uint64_t millis = request.get_header_value_u64("Connect-Timeout-Ms"); millis > 0) {
-      // The protocol allows ten digits.
-      deadline_ = After(std::chrono::milliseconds(std::min<uint64_t>(millis, 9'999'999'999)));
-    }
+void ServeApi(const Exchange& exchange, const e2b::Api* api) {
+  const Result<e2b::Reply> reply = CallApi(exchange, api);
+  if (reply) {
+    if (!reply->next_token.empty()) exchange.response.set_header("X-Next-Token", reply->next_token);
+    return exchange.Reply(reply->body, reply->status);
   }
+  const int status = reply.error().code >= 400 ? reply.error().code : 500;
+  // The SDKs would otherwise repeat some, and so perhaps a capture.
+  exchange.response.set_header("Should-Retry", "false");
+  exchange.Reply(kube::Serialize({{"code", status}, {"message", reply.error().message}}), status);
+}
 
-  // Calls `idle` every kClientCheck, which returns whether the client is still there.
-  Result<agent::Response, Refusal> Next(const std::function<bool()>& idle) {
-    while (Clock::now() < deadline_) {
-      auto response = call_->Next(std::min(deadline_, After(kClientCheck)));
-      if (!response) {
-        const Error& error = response.error();
-        return Refusal{error.code == EINVAL ? "invalid_argument" : "unavailable", error.message};
-      }
-      if (auto& arrived = *response) return *std::move(arrived);
-      if (!idle()) return Refusal{"canceled", "the client has gone"};
-    }
-    return Refusal{"deadline_exceeded", "Connect-Timeout-Ms has passed"};
+Parsed<> Route(const Exchange& exchange, const e2b::Api* api) {
+  using Serve = Parsed<> (*)(const Exchange&);
+  static const std::map<std::string, Serve> kRoutes = {
+      {"GET /health", ServeHealth},
+      {"GET /files", ServeDownload},
+      {"POST /files", ServeUpload},
+      {"POST /process.Process/", ServeProcess},
+      {"POST /filesystem.Filesystem/", ServeFilesystem},
+      {"POST /ramet.Branch/", ServeBranch},
+      {"POST /ramet.Sandbox/Errand", ServeErrand},
+      {"POST /ramet.Sandbox/Logs", ServeLogs},
+      {"POST /ramet.Sandbox/Usage", ServeUsage}};
+  const std::string route = Cat(exchange.request.method, " ", exchange.request.path);
+  const bool for_guest = exchange.Port() != kAgentPort;
+  // It listens only once the caches are filled, so this serves all of a pod's probes.
+  if (route == "GET /livez" && !for_guest) {
+    exchange.response.set_content("ok\n", "text/plain");
+    return {};
   }
-
- private:
-  std::unique_ptr<AgentCall> call_;
-  Deadline deadline_ = kNoDeadline;
-};
-
-Result<std::string, Refusal> ReadBody(const Request& request,
-                                      const httplib::ContentReader& reader) {
-  std::string body;
-  const auto append = [&](const char* data, size_t size) {
-    body.append(data, size);
-    return body.size() <= kMaxRequestBytes;
-  };
-  if (request.is_multipart_form_data() || !reader(append)) return BadBody();
-  return body;
-}
-
-// Checks all of a request, and reads its body only once its token has passed.
-Result<std::pair<Target, agent::Request>, Refusal> Accept(const World& world,
-                                                          const Request& request,
-                                                          const httplib::ContentReader& reader) {
-  Target target = TRY(Authorize(world, request));
-  const std::string body = TRY(ReadBody(request, reader));
-  const std::string user = TRY(ParseUser(request.get_header_value(http::kUserHeader),
-                                         request.get_header_value("Authorization")));
-  return std::pair(std::move(target),
-                   TRY(ParseRequest(request.path.substr(kService.size()), body, user)));
-}
-
-// Sends events until the process has ended.
-Result<std::monostate, Refusal> Stream(Relay& relay, Clock::duration keepalive,
-                                       httplib::DataSink& sink) {
-  Deadline next_keepalive = After(keepalive);
-  const auto send = [&](std::string_view json) {
-    const std::string envelope = http::EncodeEnvelope(json);
-    next_keepalive = After(keepalive);
-    return sink.write(envelope.data(), envelope.size());
-  };
-  // Clients expect the start event first.
-  bool started = false;
-  const auto idle = [&] {
-    return sink.is_writable() &&
-           (!started || Clock::now() < next_keepalive || send(kKeepaliveEvent));
-  };
-  while (true) {
-    const agent::Response response = TRY(relay.Next(idle));
-    if (!send(TRY(EncodeResponse(response, true))))
-      return Refusal{"canceled", "the client has gone"};
-    if (response.has_exited()) return {};
-    started = true;
+  if (Wire::Current().surplus()) {
+    return Refusal{"resource_exhausted",
+                   Cat("the gateway is at its limit of ", kMaxConnections, " connections")};
   }
-}
-
-void ServeStream(const Target& target, agent::Request asked, const Request& request,
-                 Response& response) {
-  const std::chrono::seconds keepalive(
-      std::clamp<size_t>(request.get_header_value_u64("Keepalive-Ping-Interval", 50), 1, 300));
-  auto relay = std::make_shared<Relay>(target, std::move(asked), request);
-  response.set_chunked_content_provider(
-      http::kConnectStreamType, [relay, keepalive](size_t, httplib::DataSink& sink) {
-        const auto ended = Stream(*relay, keepalive, sink);
-        const std::string last = http::EncodeEnvelope(
-            ended ? "{}" : Cat(R"({"error":)", EncodeRefusal(ended.error()), "}"), true);
-        if (!sink.write(last.data(), last.size())) return false;
-        sink.done();
-        return true;
-      });
-}
-
-Result<std::string, Refusal> Answer(const Target& target, agent::Request asked,
-                                    const Request& request) {
-  Relay relay(target, std::move(asked), request);
-  return EncodeResponse(TRY(relay.Next([&] { return !request.is_connection_closed(); })), false);
-}
-
-void ServeProcess(const World& world, const Request& request, Response& response,
-                  const httplib::ContentReader& reader) {
-  auto accepted = Accept(world, request, reader);
-  if (!accepted) {
-    Refuse(response, accepted.error());
-    return;
+  if (for_guest) return ServePort(exchange);
+  for (const std::string& name : {route, route.substr(0, route.rfind('/') + 1)}) {
+    if (const auto found = kRoutes.find(name); found != kRoutes.end())
+      return found->second(exchange);
   }
-  auto& [target, asked] = *accepted;
-  if (IsStreaming(request.path.substr(kService.size()))) {
-    ServeStream(target, std::move(asked), request, response);
-  } else if (const auto answer = Answer(target, std::move(asked), request)) {
-    response.set_content(*answer, "application/json");
-  } else {
-    Refuse(response, answer.error());
-  }
-}
-
-void ServeBranch(const World& world, const Request& request, Response& response,
-                 const httplib::ContentReader& reader) {
-  const BranchCall call{.method = request.path.substr(kBranchService.size()),
-                        .uid = request.get_header_value(http::kBranchHeader),
-                        .token = request.get_header_value(http::kTokenHeader),
-                        .digest = request.get_header_value(http::kDigestHeader),
-                        .offset = request.get_header_value_u64(http::kOffsetHeader),
-                        .other_uid = request.get_header_value(http::kOtherBranchHeader),
-                        .other_token = request.get_header_value(http::kOtherTokenHeader)};
-  auto answer = AnswerBranchCall(world, call, [&] { return ReadBody(request, reader); });
-  if (!answer) return Refuse(response, answer.error());
-  response.set_content(*std::move(answer),
-                       call.method == "Read" ? "application/octet-stream" : "application/json");
-}
-
-void AddRoutes(const World& world, httplib::Server& server) {
-  server.set_pre_routing_handler([](const Request& request, Response& response) {
-    const std::string service = request.path.substr(0, request.path.rfind('/') + 1);
-    if ((request.method == "POST" && (service == kService || service == kBranchService)) ||
-        (request.method == "GET" && (request.path == "/health" || request.path == "/livez"))) {
-      return httplib::Server::HandlerResponse::Unhandled;
-    }
-    Refuse(response, {"unimplemented", Cat(request.method, " ", Printable(request.path, 128),
-                                           " is not implemented")});
-    return httplib::Server::HandlerResponse::Handled;
-  });
-  // httplib refuses a Content-Length that is too large by itself, with no body.
-  server.set_error_handler([](const Request&, Response& response) {
-    if (response.status == httplib::PayloadTooLarge_413) Refuse(response, BadBody());
-  });
-  // It listens only once the caches are filled, so this serves both of a pod's probes.
-  server.Get("/livez", [](const Request&, Response& response) {
-    response.set_content("ok\n", "text/plain");
-  });
-  server.Get("/health", [&world](const Request& request, Response& response) {
-    if (const auto target = Authorize(world, request)) {
-      response.status = 204;
-    } else {
-      Refuse(response, target.error());
-    }
-  });
-  server.Post(Cat(kService, ":method"), [&world](const Request& request, Response& response,
-                                                 const httplib::ContentReader& reader) {
-    ServeProcess(world, request, response, reader);
-  });
-  server.Post(Cat(kBranchService, ":method"), [&world](const Request& request, Response& response,
-                                                       const httplib::ContentReader& reader) {
-    ServeBranch(world, request, response, reader);
-  });
+  if (!exchange.request.has_header("X-API-Key")) return Unimplemented(Printable(route, 128));
+  ServeApi(exchange, api);
+  return {};
 }
 
 }  // namespace
 
-Error ServeGateway(const World& world, const std::string& address) {
-  const size_t colon = address.rfind(':');
-  const std::string_view digits = std::string_view(address).substr(colon + 1);
-  uint16_t port = 0;
-  if (colon == std::string::npos ||
-      std::from_chars(digits.begin(), digits.end(), port).ptr != digits.end() || port == 0) {
-    return Fail("the gateway's address must be HOST:PORT, not ", address);
-  }
-  httplib::Server server;
-  server.new_task_queue = [] { return new ThreadPerConnection; };
-  // httplib's default, SO_REUSEPORT, would let a second operator share the port unnoticed.
-  server.set_socket_options(
-      [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
-  server.set_payload_max_length(kMaxRequestBytes);
-  server.set_keep_alive_max_count(SIZE_MAX);
-  // Longer than the API server's proxy keeps an idle connection, so that it never sends on one that
-  // is being closed.
-  server.set_keep_alive_timeout(120);
-  server.set_read_timeout(30s);
-  server.set_write_timeout(kWritePatience);
-  AddRoutes(world, server);
-  if (!server.bind_to_port(address.substr(0, colon), port)) return Errno("listen on ", address);
-  LogInfo(Cat("the gateway listens on ", address));
-  server.listen_after_bind();
-  return Errno("accept connections on ", address);
+Error ServeGateway(const World& world, const e2b::Api* api, const std::string& address) {
+  const auto serve = [api](const Exchange& exchange) {
+    const Parsed<> served = Route(exchange, api);
+    if (!served) exchange.Reply(EncodeRefusal(served.error()), HttpStatus(served.error()));
+  };
+  return ServeHttp(address, [&](httplib::Server& server) {
+    server.set_pre_routing_handler(
+        [&](const httplib::Request& request, httplib::Response& response) {
+          const Exchange exchange{world, request, response};
+          const bool has_body = request.get_header_value_u64("Content-Length") > 0 ||
+                                request.has_header("Transfer-Encoding");
+          // Only a route's handler is given a body to read.
+          if (request.method == "POST" && has_body && exchange.Port() == kAgentPort &&
+              request.path.size() <= kMaxPathBytes) {
+            return httplib::Server::HandlerResponse::Unhandled;
+          }
+          serve(exchange);
+          return httplib::Server::HandlerResponse::Handled;
+        });
+    server.Post(".*", [&](const httplib::Request& request, httplib::Response& response,
+                          const httplib::ContentReader& reader) {
+      serve({world, request, response, &reader});
+    });
+  });
 }
 
 }  // namespace ramet::op

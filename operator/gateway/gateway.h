@@ -1,13 +1,12 @@
-// The HTTP server through which clients run commands in sandboxes. docs/api.md has its protocol.
+// The HTTP gateway: E2B's protocol, and a few calls of Ramet's own. docs/api.md has the routes.
 #pragma once
 
-#include <string>
-
-#include "operator/pass.h"
+#include "operator/e2b/api.h"
 
 namespace ramet::op {
 
-// Listens on "host:port", and returns only if it fails.
-Error ServeGateway(const World& world, const std::string& address);
+// `address` is HOST:PORT, and `api` is null unless E2B's control plane is to be served. Returns
+// only if it can't serve.
+Error ServeGateway(const World& world, const e2b::Api* api, const std::string& address);
 
 }  // namespace ramet::op

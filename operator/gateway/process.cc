@@ -1,7 +1,5 @@
 #include "operator/gateway/process.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -9,36 +7,12 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/http/base64.h"
-#include "lib/http/connect.h"
-#include "lib/kube/json.h"
 
 namespace ramet::op {
 namespace {
 
 using kube::At;
 using kube::Json;
-
-template <typename T = std::monostate>
-using Parsed = Result<T, Refusal>;
-
-Refusal Invalid(std::string message) { return {"invalid_argument", std::move(message)}; }
-Refusal Unimplemented(std::string_view what) {
-  return {"unimplemented", Cat(what, " is not implemented")};
-}
-
-template <typename T>
-Parsed<T> OrInvalid(Result<T> result, std::string_view what) {
-  if (!result) return Invalid(Cat(what, ": ", result.error().message));
-  return *std::move(result);
-}
-
-// An absent one is empty. System calls would cut it short at a NUL.
-Parsed<std::string> Text(const Json& json, std::string_view what) {
-  if (!json.is_null() && !json.is_string()) return Invalid(Cat(what, " must be a string"));
-  std::string text = kube::StringAt(json, {});
-  if (text.find('\0') != std::string::npos) return Invalid(Cat(what, " has a NUL character"));
-  return text;
-}
 
 Parsed<uint32_t> Pid(const Json& body) {
   if (!At(body, {"process", "tag"}).is_null())
@@ -48,8 +22,20 @@ Parsed<uint32_t> Pid(const Json& body) {
   return static_cast<uint32_t>(pid);
 }
 
+Parsed<agent::TerminalSize> ParseSize(const Json& body) {
+  const int64_t columns = kube::IntegerAt(body, {"pty", "size", "cols"});
+  const int64_t rows = kube::IntegerAt(body, {"pty", "size", "rows"});
+  if (std::min(columns, rows) < 0 || std::max(columns, rows) > UINT16_MAX) {
+    return Invalid("pty.size must have cols and rows from 0 to 65535");
+  }
+  agent::TerminalSize size;
+  size.set_columns(columns);
+  size.set_rows(rows);
+  return size;
+}
+
 Parsed<> ParseStart(const Json& body, const std::string& user, agent::Start& start) {
-  if (!At(body, {"pty"}).is_null()) return Unimplemented("a terminal (pty)");
+  if (!At(body, {"pty"}).is_null()) *start.mutable_terminal() = TRY(ParseSize(body));
   const Json& process = At(body, {"process"});
   const Json& args = At(process, {"args"});
   const Json& envs = At(process, {"envs"});
@@ -77,10 +63,10 @@ Parsed<> ParseStart(const Json& body, const std::string& user, agent::Start& sta
 }
 
 Parsed<> ParseInput(const Json& body, agent::Input& input) {
-  if (!At(body, {"input", "pty"}).is_null()) return Unimplemented("a terminal (pty)");
   input.set_pid(TRY(Pid(body)));
-  const std::string encoded = TRY(Text(At(body, {"input", "stdin"}), "input.stdin"));
-  input.set_data(TRY(OrInvalid(http::DecodeBase64(encoded), "input.stdin")));
+  const char* field = At(body, {"input", "pty"}).is_null() ? "stdin" : "pty";
+  const std::string encoded = TRY(Text(At(body, {"input", field}), Cat("input.", field)));
+  input.set_data(TRY(OrInvalid(http::DecodeBase64(encoded), Cat("input.", field))));
   return {};
 }
 
@@ -93,20 +79,6 @@ Parsed<uint32_t> SignalNumber(const Json& signal) {
     }
   }
   return Invalid("signal must be one such as SIGNAL_SIGTERM");
-}
-
-Parsed<Json> ParseBody(std::string_view body, bool streaming) {
-  std::optional<http::Envelope> envelope;
-  if (streaming) {
-    http::EnvelopeReader reader;
-    reader.Append(body);
-    envelope = TRY(OrInvalid(reader.Next(), "the request"));
-    if (!envelope) return Invalid("the request must be one whole Connect envelope");
-    body = envelope->payload;
-  }
-  Json json = TRY(OrInvalid(kube::ParseJson(body), "the request"));
-  if (!json.is_object()) return Invalid("the request must be a JSON object");
-  return json;
 }
 
 Json EncodeProcess(const agent::ProcessList::Entry& entry) {
@@ -126,61 +98,11 @@ Json EncodeProcess(const agent::ProcessList::Entry& entry) {
 
 }  // namespace
 
-int HttpStatus(const Refusal& refusal) {
-  // E2B's clients take 502 to mean that the sandbox isn't running.
-  constexpr std::array<std::pair<std::string_view, int>, 7> kStatuses{{{"invalid_argument", 400},
-                                                                       {"unauthenticated", 401},
-                                                                       {"not_found", 404},
-                                                                       {"resource_exhausted", 429},
-                                                                       {"unimplemented", 501},
-                                                                       {"unavailable", 502},
-                                                                       {"deadline_exceeded", 504}}};
-  for (const auto& [code, status] : kStatuses) {
-    if (code == refusal.code) return status;
-  }
-  return 500;
-}
-
-std::string EncodeRefusal(const Refusal& refusal) {
-  return kube::Serialize({{"code", refusal.code}, {"message", refusal.message}});
-}
-
-Refusal RefusalOf(const agent::Error& error) {
-  std::string message = Printable(error.message());
-  switch (error.code()) {
-    case agent::Error::INVALID_ARGUMENT:
-    case agent::Error::START_FAILED:
-      return Invalid(std::move(message));
-    case agent::Error::NOT_FOUND:
-      return {"not_found", std::move(message)};
-    case agent::Error::UNIMPLEMENTED:
-      return {"unimplemented", std::move(message)};
-    case agent::Error::RESOURCE_EXHAUSTED:
-      return {"resource_exhausted", std::move(message)};
-    default:
-      return {"internal", std::move(message)};
-  }
-}
-
 bool IsStreaming(std::string_view method) { return method == "Start" || method == "Connect"; }
-
-Parsed<std::string> ParseUser(std::string_view ramet_user, std::string_view authorization) {
-  constexpr std::string_view kBasic = "Basic ";
-  std::string user(ramet_user);
-  if (user.empty() && authorization.size() > kBasic.size() &&
-      strncasecmp(authorization.data(), kBasic.data(), kBasic.size()) == 0) {
-    user = TRY(OrInvalid(http::DecodeBase64(authorization.substr(kBasic.size())), "Authorization"));
-    user.resize(std::min(user.size(), user.find(':')));
-  }
-  if (user.size() > 256 || !std::ranges::all_of(user, [](char c) { return c > ' ' && c <= '~'; })) {
-    return Invalid("the user must be a name or a number, in ASCII without spaces");
-  }
-  return user;
-}
 
 Parsed<agent::Request> ParseRequest(std::string_view method, std::string_view body,
                                     const std::string& user) {
-  constexpr std::array<std::string_view, 6> kMethods{"Start",     "Connect",    "List",
+  constexpr std::array<std::string_view, 7> kMethods{"Update",    "Start",      "Connect",   "List",
                                                      "SendInput", "CloseStdin", "SendSignal"};
   if (std::ranges::count(kMethods, method) == 0) {
     return Unimplemented(Cat("process.Process/", Printable(method, 64)));
@@ -195,6 +117,9 @@ Parsed<agent::Request> ParseRequest(std::string_view method, std::string_view bo
     request.mutable_list();
   } else if (method == "SendInput") {
     TRY(ParseInput(json, *request.mutable_input()));
+  } else if (method == "Update") {
+    request.mutable_resize()->set_pid(TRY(Pid(json)));
+    *request.mutable_resize()->mutable_size() = TRY(ParseSize(json));
   } else if (method == "CloseStdin") {
     request.mutable_close_input()->set_pid(TRY(Pid(json)));
   } else {
@@ -211,8 +136,11 @@ Parsed<std::string> EncodeResponse(const agent::Response& response, bool streami
     return Cat(R"({"event":{"start":{"pid":)", response.started().pid(), "}}}");
   }
   if (const agent::Output& output = response.output(); streaming && response.has_output()) {
-    return Cat(R"({"event":{"data":{")", output.has_err() ? "stderr" : "stdout", R"(":")",
-               http::EncodeBase64(output.has_err() ? output.err() : output.out()), R"("}}})");
+    const auto event = [](const char* stream, const std::string& bytes) {
+      return Cat(R"({"event":{"data":{")", stream, R"(":")", http::EncodeBase64(bytes), R"("}}})");
+    };
+    if (output.has_terminal()) return event("pty", output.terminal());
+    return output.has_err() ? event("stderr", output.err()) : event("stdout", output.out());
   }
   if (const agent::Exited& end = response.exited(); streaming && response.has_exited()) {
     return Cat(R"({"event":{"end":{"exitCode":)", end.code(), R"(,"exited":)",
@@ -228,7 +156,7 @@ Parsed<std::string> EncodeResponse(const agent::Response& response, bool streami
     }
     return kube::Serialize({{"processes", std::move(processes)}});
   }
-  return Refusal{"internal", "the guest's agent gave an answer that doesn't fit the request"};
+  return Misfit();
 }
 
 }  // namespace ramet::op

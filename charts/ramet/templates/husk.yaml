@@ -38,6 +38,8 @@ spec:
             # It also uses these capabilities:
             # - NET_ADMIN and NET_RAW, for taps, nftables and its proxy's transparent sockets.
             # - CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD and SETFCAP, to unpack images as they are.
+            # - SYS_ADMIN, SETUID, SETGID and SETPCAP, to jail VMMs and the unpacking of images, and
+            #   KILL to end VMMs, which are other users.
             # - SYS_RESOURCE, for its limit on descriptors.
             privileged: true
             readOnlyRootFilesystem: true

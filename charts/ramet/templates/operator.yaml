@@ -32,6 +32,12 @@ spec:
             - --max-memory={{ include "ramet.quantity" .Values.limits.memory }}
             - --drain-timeout={{ .Values.drainTimeout }}
             - --sentinel-image={{ include "ramet.image" (list . "operator") }}
+            {{- if .Values.e2b.enabled }}
+            - --e2b
+            {{- end }}
+            {{- with .Values.e2b.domain }}
+            - --e2b-domain={{ . }}
+            {{- end }}
             {{- range .Values.image.pullSecrets }}
             - {{ printf "--sentinel-pull-secret=%s" . | quote }}
             {{- end }}

@@ -13,7 +13,7 @@ rules:
   - apiGroups: [ramet.dev]
     resources: [sandboxes, branches, sandboxpools]
     verbs: [list, watch]
-  # Groups' children, and pools' builders and templates. Finalizers are patched.
+  # Groups' children, pools' builders and templates, and what E2B's API is asked for. Finalizers are patched.
   - apiGroups: [ramet.dev]
     resources: [sandboxes, branches]
     verbs: [get, create, patch, delete]

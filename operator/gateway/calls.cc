@@ -1,0 +1,118 @@
+// Connect's calls to a sandbox, with one reply or a stream of them.
+
+#include <httplib.h>
+
+#include <nlohmann/json.hpp>
+
+#include "lib/http/connect.h"
+#include "operator/gateway/exchange.h"
+#include "operator/gateway/filesystem.h"
+#include "operator/gateway/process.h"
+
+namespace ramet::op {
+namespace {
+
+using Messages = Parsed<std::vector<std::string>>;
+
+struct Encoding {
+  std::function<Messages(const agent::Response&)> encode;
+  // Empty unless it is a stream.
+  std::string_view keepalive;
+};
+
+Encoding ProcessEncoding(bool streaming) {
+  return {[=](const agent::Response& response) -> Messages {
+            return std::vector{TRY(EncodeResponse(response, streaming))};
+          },
+          streaming ? kKeepaliveEvent : ""};
+}
+
+Parsed<> Stream(Relay& relay, const Encoding& encoding, Clock::duration interval,
+                httplib::DataSink& sink) {
+  Deadline next_keepalive = After(interval);
+  const auto send = [&](std::string_view json) {
+    const std::string envelope = http::EncodeEnvelope(json);
+    next_keepalive = After(interval);
+    return sink.write(envelope.data(), envelope.size());
+  };
+  // Clients expect the start event first.
+  bool started = false;
+  const auto idle = [&] {
+    return sink.is_writable() &&
+           (!started || Clock::now() < next_keepalive || send(encoding.keepalive));
+  };
+  for (;; started = true) {
+    const agent::Response response = TRY(relay.Next(idle));
+    if (response.has_done()) return {};
+    const std::vector<std::string> events = TRY(encoding.encode(response));
+    if (!std::ranges::all_of(events, send)) return Refusal{"canceled", "the client has gone"};
+    if (response.has_exited()) return {};
+  }
+}
+
+Parsed<> Serve(const Exchange& exchange, const Target& target, agent::Request asked,
+               Encoding encoding) {
+  const std::shared_ptr<Relay> relay = TRY(exchange.Ask(target, std::move(asked)));
+  if (encoding.keepalive.empty()) {
+    const agent::Response response = TRY(relay->Next([&] { return exchange.ClientIsThere(); }));
+    exchange.Reply(TRY(encoding.encode(response)).at(0));
+    return {};
+  }
+  const std::chrono::seconds interval(std::clamp<size_t>(
+      exchange.request.get_header_value_u64("Keepalive-Ping-Interval", 50), 1, 300));
+  exchange.response.set_chunked_content_provider(
+      http::kConnectStreamType,
+      [=, encoding = std::move(encoding)](size_t, httplib::DataSink& sink) {
+        const Parsed<> ended = Stream(*relay, encoding, interval, sink);
+        const std::string last = http::EncodeEnvelope(
+            ended ? "{}" : Cat(R"({"error":)", EncodeRefusal(ended.error()), "}"), true);
+        if (!sink.write(last.data(), last.size())) return false;
+        sink.done();
+        return true;
+      });
+  return {};
+}
+
+}  // namespace
+
+Parsed<> ServeProcess(const Exchange& exchange) {
+  const Target target = TRY(exchange.Authorize());
+  const std::string method = exchange.Method();
+  // Its body lasts as long as the input does.
+  if (method == "StreamInput") return Unimplemented("process.Process/StreamInput");
+  const std::string body = TRY(exchange.ReadBody());
+  agent::Request asked = TRY(ParseRequest(method, body, TRY(exchange.User())));
+  return Serve(exchange, target, std::move(asked), ProcessEncoding(IsStreaming(method)));
+}
+
+Parsed<> ServeFilesystem(const Exchange& exchange) {
+  const Target target = TRY(exchange.Authorize());
+  const std::string body = TRY(exchange.ReadBody());
+  agent::Request asked = TRY(ParseFileRequest(exchange.Method(), body, TRY(exchange.User())));
+  const agent::Errand::Kind kind = asked.errand().kind();
+  return Serve(exchange, target, std::move(asked),
+               {std::bind_front(EncodeFileResponse, kind),
+                kind == agent::Errand::WATCH ? kWatchKeepalive : ""});
+}
+
+Parsed<> ServeLogs(const Exchange& exchange) {
+  Target target = TRY(exchange.Authorize());
+  const kube::Json body = TRY(ParseBody(TRY(exchange.ReadBody()), /*streaming=*/true));
+  target.call.set_console(kube::BoolAt(body, {"console"}));
+  agent::Request asked;
+  asked.mutable_logs()->set_follow(kube::BoolAt(body, {"follow"}));
+  return Serve(exchange, target, std::move(asked), ProcessEncoding(/*streaming=*/true));
+}
+
+Parsed<> ServeUsage(const Exchange& exchange) {
+  const Target target = TRY(exchange.Authorize());
+  const Result<husk::Footprint> used = target.node->Measure(target.call.ref());
+  if (!used) return RefusalOf(used.error());
+  exchange.Reply(kube::Serialize({{"uniqueBytes", used->unique_bytes()},
+                                  {"sharedBytes", used->shared_bytes()},
+                                  {"shareBytes", used->share_bytes()},
+                                  {"diskBytes", used->disk_bytes()}}));
+  return {};
+}
+
+}  // namespace ramet::op

@@ -1,0 +1,20 @@
+// E2B's service filesystem.Filesystem, in Connect's JSON, to and from the agent's errands.
+#pragma once
+
+#include <vector>
+
+#include "operator/gateway/protocol.h"
+
+namespace ramet::op {
+
+inline constexpr std::string_view kWatchMethod = "WatchDir";
+inline constexpr std::string_view kWatchKeepalive = R"({"keepalive":{}})";
+
+Parsed<agent::Request> ParseFileRequest(std::string_view method, std::string_view body,
+                                        const std::string& user);
+
+// One reply, or for a watch any number of events. The response is untrusted.
+Parsed<std::vector<std::string>> EncodeFileResponse(agent::Errand::Kind asked,
+                                                    const agent::Response& response);
+
+}  // namespace ramet::op

@@ -1,0 +1,51 @@
+// What all of the gateway's calls share of Connect's JSON, as E2B uses it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "lib/kube/json.h"
+#include "proto/agent.pb.h"
+
+namespace ramet::op {
+
+// An error as Connect has them.
+struct Refusal {
+  // Such as "not_found".
+  std::string code;
+  std::string message;
+};
+
+template <typename T = std::monostate>
+using Parsed = Result<T, Refusal>;
+
+inline Refusal Invalid(std::string message) { return {"invalid_argument", std::move(message)}; }
+inline Refusal Unimplemented(std::string_view what) {
+  return {"unimplemented", Cat(what, " is not implemented")};
+}
+inline Refusal Misfit() {
+  return {"internal", "the guest's agent gave an answer that doesn't fit the request"};
+}
+
+template <typename T>
+Parsed<T> OrInvalid(Result<T> result, std::string_view what) {
+  if (!result) return Invalid(Cat(what, ": ", result.error().message));
+  return *std::move(result);
+}
+
+// The status of a reply that isn't a stream.
+int HttpStatus(const Refusal& refusal);
+// {"code": ..., "message": ...}
+std::string EncodeRefusal(const Refusal& refusal);
+Refusal RefusalOf(const agent::Error& error);
+// For a call to a husk.
+Refusal RefusalOf(const Error& error);
+
+// An absent one is empty. It has no NUL, at which system calls would cut it short.
+Parsed<std::string> Text(const kube::Json& json, std::string_view what);
+// The body of a streaming method is one envelope.
+Parsed<kube::Json> ParseBody(std::string_view body, bool streaming);
+// The guest user that these two headers ask for, or empty for the image's.
+Parsed<std::string> ParseUser(std::string_view ramet_user, std::string_view authorization);
+
+}  // namespace ramet::op

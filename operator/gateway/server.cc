@@ -1,0 +1,181 @@
+#include "operator/gateway/server.h"
+
+#include <httplib.h>
+
+#include <atomic>
+#include <charconv>
+#include <thread>
+
+#include "lib/base/fd.h"
+#include "operator/log.h"
+
+namespace ramet::op {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kMaxSurplusConnections = 512;
+constexpr size_t kMaxHeadBytes = size_t{64} << 10;
+constexpr size_t kMaxUsualBytes = size_t{8} << 20;
+constexpr auto kReadPatience = 30s;
+// How long a client can leave output unread, as a pager does.
+constexpr auto kWritePatience = 1h;
+// Longer than the API server's proxy keeps an idle connection, so that it never sends on one that
+// is being closed.
+constexpr auto kIdlePatience = 120s;
+
+thread_local Wire* current = nullptr;
+thread_local bool is_surplus = false;
+
+class Socket final : public httplib::Stream, public Wire {
+ public:
+  explicit Socket(int fd) : fd_(fd) {}
+
+  bool AwaitRequest() {
+    head_.clear();
+    allowance_ = kMaxUsualBytes;
+    return !taken_ && (is_readable() || Poll(fd_.get(), POLLIN, After(kIdlePatience)));
+  }
+
+  bool surplus() const override { return is_surplus; }
+  void AllowAnyBody() override { allowance_ = SIZE_MAX; }
+  std::string TakeOver() override {
+    taken_ = true;
+    return head_;
+  }
+  std::string_view Read(size_t most) override { return Take(most, kNoDeadline); }
+  bool Write(std::string_view bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t count =
+          send(fd_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+      if (count < 0 && (errno != EAGAIN || !wait_writable())) return false;
+      bytes.remove_prefix(std::max<ssize_t>(count, 0));
+    }
+    return true;
+  }
+  void Shut(int how) override { shutdown(fd_.get(), how); }
+
+  bool is_readable() const override { return !unread_.empty(); }
+  bool wait_readable() const override {
+    return is_readable() || Poll(fd_.get(), POLLIN, After(kReadPatience));
+  }
+  bool wait_writable() const override {
+    return static_cast<bool>(Poll(fd_.get(), POLLOUT, After(kWritePatience)));
+  }
+  bool is_peer_alive() const override { return !Poll(fd_.get(), POLLRDHUP, Clock::now()); }
+
+  ssize_t read(char* to, size_t size) override {
+    const bool in_head = !head_.ends_with("\r\n\r\n");
+    if (taken_ || allowance_ == 0 || (in_head && head_.size() >= kMaxHeadBytes)) return -1;
+    const std::string_view bytes = Take(std::min(size, allowance_), After(kReadPatience));
+    // httplib would take a plain end for that of a body, and so part of a file for all of it.
+    if (bytes.empty()) return -1;
+    allowance_ -= bytes.size();
+    if (in_head) head_ += bytes;
+    return static_cast<ssize_t>(bytes.copy(to, size));
+  }
+  ssize_t write(const char* from, size_t size) override {
+    return !taken_ && Write({from, size}) ? static_cast<ssize_t>(size) : -1;
+  }
+
+  void get_remote_ip_and_port(std::string& ip, int& /*port*/) const override {
+    sockaddr_storage peer{};
+    socklen_t size = sizeof peer;
+    std::array<char, NI_MAXHOST> host{};
+    auto* generic = reinterpret_cast<sockaddr*>(&peer);
+    if (getpeername(fd_.get(), generic, &size) == 0) {
+      getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+    }
+    ip = host.data();
+  }
+  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+  socket_t socket() const override { return fd_.get(); }
+  time_t duration() const override { return 0; }
+
+ private:
+  std::string_view Take(size_t most, Deadline deadline) {
+    if (unread_.empty() && Poll(fd_.get(), POLLIN, deadline)) {
+      buffer_.resize(std::clamp<size_t>(most, 4096, size_t{64} << 10));
+      const ssize_t count = recv(fd_.get(), buffer_.data(), buffer_.size(), 0);
+      unread_ = {buffer_.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+    }
+    const std::string_view bytes = unread_.substr(0, most);
+    unread_.remove_prefix(bytes.size());
+    return bytes;
+  }
+
+  const Fd fd_;
+  std::string buffer_;
+  std::string_view unread_;
+  std::string head_;
+  size_t allowance_ = 0;
+  bool taken_ = false;
+};
+
+class Server final : public httplib::Server {
+  bool process_and_close_socket(socket_t fd) override {
+    // A stream can be silent for days, so only the kernel can tell that its client has gone.
+    httplib::set_socket_opt(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    httplib::set_socket_opt(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+    Socket socket(fd);
+    current = &socket;
+    std::string peer;
+    int port = 0;
+    socket.get_remote_ip_and_port(peer, port);
+    for (bool closed = false; !closed && socket.AwaitRequest(); closed |= is_surplus) {
+      if (!process_request(socket, peer, port, "", 0, is_surplus, closed, nullptr)) break;
+    }
+    current = nullptr;
+    return true;
+  }
+};
+
+// A stream holds its thread for as long as its command runs, so no connection may queue for one,
+// as it can in httplib's pool.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  bool enqueue(std::function<void()> serve) override {
+    if (*open_ >= kMaxConnections + kMaxSurplusConnections) return false;
+    std::thread([open = open_, place = ++*open_, serve = std::move(serve)] {
+      is_surplus = place > kMaxConnections;
+      serve();
+      --*open;
+    }).detach();
+    return true;
+  }
+  void shutdown() override {}
+
+ private:
+  std::shared_ptr<std::atomic<int>> open_ = std::make_shared<std::atomic<int>>(0);
+};
+
+}  // namespace
+
+Wire& Wire::Current() { return *current; }
+
+Error ServeHttp(const std::string& address,
+                const std::function<void(httplib::Server&)>& add_routes) {
+  const size_t colon = address.rfind(':');
+  const std::string_view digits = std::string_view(address).substr(colon + 1);
+  uint16_t port = 0;
+  if (colon == std::string::npos ||
+      std::from_chars(digits.begin(), digits.end(), port).ptr != digits.end() || port == 0) {
+    return Fail("the gateway's address must be HOST:PORT, not ", address);
+  }
+  Server server;
+  server.new_task_queue = [] { return new ThreadPerConnection; };
+  // httplib's default, SO_REUSEPORT, would let a second operator share the port unnoticed.
+  server.set_socket_options(
+      [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+  server.set_payload_max_length(SIZE_MAX);
+  // It only tells clients these.
+  server.set_keep_alive_timeout(kIdlePatience.count());
+  server.set_keep_alive_max_count(INT32_MAX);
+  add_routes(server);
+  if (!server.bind_to_port(address.substr(0, colon), port)) return Errno("listen on ", address);
+  LogInfo(Cat("the gateway listens on ", address));
+  server.listen_after_bind();
+  return Errno("accept connections on ", address);
+}
+
+}  // namespace ramet::op
