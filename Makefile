@@ -5,14 +5,36 @@ export RAMET_BUILD ?= $(CURDIR)/build
 # Paths reach ccache relative to the build, so that every checkout shares its entries.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+PREFIX ?= /usr/local
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build images demo test test-unit test-e2e test-helm soak lint format bench setup clean
+.PHONY: build plugin install packages checked images demo test test-unit test-e2e test-helm soak lint format bench setup clean
 .NOTPARALLEL:
 
+CONFIGURE = cmake -S . -G Ninja -DRAMET_CACHE="$(RAMET_CACHE)" --log-level=WARNING
+
 build: setup
-	@cmake -S . -B "$(RAMET_BUILD)" -G Ninja -DRAMET_CACHE="$(RAMET_CACHE)" --log-level=WARNING
+	@$(CONFIGURE) -B "$(RAMET_BUILD)"
 	@cmake --build "$(RAMET_BUILD)" --parallel $$(nproc)
+
+# Only kubectl-ramet.
+plugin:
+	@hack/setup --no-lab
+	@$(CONFIGURE) -B "$(RAMET_BUILD)"
+	@cmake --build "$(RAMET_BUILD)" --parallel $$(nproc) --target completer
+
+install: plugin
+	$$(mkdir -p "$(DESTDIR)$(PREFIX)/bin" 2>/dev/null && test -w "$(DESTDIR)$(PREFIX)/bin" || echo sudo) \
+	  env DESTDIR="$(DESTDIR)" cmake --install "$(RAMET_BUILD)" --prefix "$(PREFIX)" --strip
+
+packages: plugin
+	@cpack --config "$(RAMET_BUILD)/CPackConfig.cmake" -B "$(RAMET_BUILD)/packages"
+	@packaging/krew $(RELEASE_URL)
+
+# The unit tests and the fuzzers, under ASan and UBSan.
+checked: setup
+	@$(CONFIGURE) -B "$(RAMET_BUILD)/checked" -DRAMET_CHECKED=ON -DCMAKE_CXX_COMPILER=clang++-16
+	@cmake --build "$(RAMET_BUILD)/checked" --parallel $$(nproc) --target checks
 
 images: build
 	@images/build
@@ -20,12 +42,13 @@ images: build
 demo: build
 	@hack/demo
 
-test: test-unit test-e2e test-helm
+test: test-e2e test-helm test-unit
 
 # As root, since they give files to other users and make network namespaces. ctest's logs go in a
 # directory of the caller's, so that `make clean` can remove them.
-test-unit: build
-	@mkdir -p "$(RAMET_BUILD)/Testing/Temporary"
+test-unit: build checked
+	@mkdir -p "$(RAMET_BUILD)"/Testing/Temporary "$(RAMET_BUILD)"/checked/Testing/Temporary
+	$(AS_ROOT) ctest --test-dir "$(RAMET_BUILD)/checked" --output-on-failure --no-tests=error
 	$(AS_ROOT) ctest --test-dir "$(RAMET_BUILD)" --output-on-failure --no-tests=error
 
 # The tests start the lab, and stop it again unless it was already up.

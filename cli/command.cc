@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "lib/kube/values.h"
 
@@ -30,6 +31,15 @@ Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text) {
 Result<Deadline> ParseDeadline(const std::optional<std::string>& text) {
   const Clock::duration timeout = TRY(ParseTimeout(text));
   return timeout == Clock::duration::zero() ? kNoDeadline : After(timeout);
+}
+
+Result<int> ParseNumber(std::string_view text, const char* what, int lowest, int highest) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < lowest || number > highest) {
+    return Fail('"', Printable(text), "\" is not ", what, " from ", lowest, " to ", highest);
+  }
+  return number;
 }
 
 Result<std::pair<std::string, std::string>> SplitAssignment(const char* flag,

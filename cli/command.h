@@ -13,7 +13,9 @@
 
 namespace ramet::cli {
 
-// A flag, or a positional argument if its name has no dash. Those are required.
+extern const char* const kVersion;
+
+// A flag, or a positional argument if its name has no dash.
 struct Option {
   // "-i,--stdin".
   const char* names;
@@ -22,6 +24,8 @@ struct Option {
   const char* help;
   // A vector makes it repeatable.
   std::variant<bool*, std::optional<std::string>*, std::vector<std::string>*> target;
+  // For a positional argument.
+  bool required = true;
 };
 
 struct Usage {
@@ -62,8 +66,15 @@ class Command {
   virtual Result<int> Run(const Globals& globals) = 0;
 };
 
-std::unique_ptr<Command> ExecCommand();
+std::unique_ptr<Command> RunCommand();
 std::unique_ptr<Command> ForkCommand();
+std::unique_ptr<Command> KeepCommand();
+std::unique_ptr<Command> ExecCommand();
+std::unique_ptr<Command> CopyCommand();
+std::unique_ptr<Command> LogsCommand();
+std::unique_ptr<Command> PortForwardCommand();
+std::unique_ptr<Command> TreeCommand();
+std::unique_ptr<Command> TopCommand();
 std::unique_ptr<Command> SuspendCommand();
 std::unique_ptr<Command> ResumeCommand();
 std::unique_ptr<Command> RollbackCommand();
@@ -74,7 +85,12 @@ std::unique_ptr<Command> BranchPruneCommand();
 std::unique_ptr<Command> BranchExportCommand();
 std::unique_ptr<Command> BranchImportCommand();
 std::unique_ptr<Command> DoctorCommand();
+std::unique_ptr<Command> McpCommand();
+std::unique_ptr<Command> CompletionCommand();
 std::unique_ptr<Command> VersionCommand();
+
+// What can come in place of the last of `words`, as kubectl's shell completion wants it.
+std::string Complete(const std::vector<Usage>& usages, const std::vector<std::string>& words);
 
 inline Option TimeoutOption(std::optional<std::string>& value) {
   value = "10m";
@@ -84,6 +100,9 @@ inline Option TimeoutOption(std::optional<std::string>& value) {
 Result<Deadline> ParseDeadline(const std::optional<std::string>& text);
 // The value of --timeout. Zero, which is also the result without the flag, means no limit.
 Result<Clock::duration> ParseTimeout(const std::optional<std::string>& text);
+
+// `what` is such as "a port".
+Result<int> ParseNumber(std::string_view text, const char* what, int lowest, int highest);
 
 // Splits "NAME=VALUE" at the first "=". `form` is what the error says it should look like.
 Result<std::pair<std::string, std::string>> SplitAssignment(const char* flag,

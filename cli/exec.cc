@@ -3,30 +3,32 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/exec_many.h"
 #include "cli/foreground.h"
 #include "cli/output.h"
 #include "cli/sandbox.h"
+#include "cli/transcript.h"
 
 namespace ramet::cli {
 namespace {
-
-// As with env(1) and `docker run`.
-constexpr int kRametFailed = 125;
-constexpr int kCommandNotFound = 127;
 
 constexpr const char* kExamples =
     R"(  # The command follows "--". No shell is involved unless you name one
   kubectl ramet exec agent -- ls -l /
   kubectl ramet exec agent --timeout 5m --workdir /src -- sh -c 'make && make test'
 
-  # Copy a folder in
-  tar c src | kubectl ramet exec agent -i -- tar x -C /
+  # A shell
+  kubectl ramet exec -it agent -- bash
+
+  # In all of a group at once, with each line labelled, or each result as JSON
+  kubectl ramet exec -l ramet.dev/group=try -- python3 -m pytest
+  kubectl ramet exec -l ramet.dev/group=try -o json -- ./score
 
   # Leave a server running
   kubectl ramet exec agent --detach -- python3 -m http.server
 
 It exits with the command's code; or with 124 after --timeout, 125 if Ramet failed,
-and 127 if there is no such program.)";
+and 127 if there is no such program. With -l it is the highest of them.)";
 
 class Exec : public Command {
  public:
@@ -37,8 +39,10 @@ class Exec : public Command {
         .examples = kExamples,
         .options =
             {
-                {"NAME", "", "The sandbox; the command follows, after --", &name_},
+                {"NAME", "", "The sandbox; the command follows, after --", &name_, false},
+                {"-l,--selector", "LABELS", "In place of NAME: all with these labels", &selector_},
                 {"-i,--stdin", "", "Pass standard input to the command", &spec_.takes_input},
+                {"-t,--tty", "", "Give it a terminal", &terminal_},
                 {"--timeout", "TIME", "End it and its children after this long, such as 30s",
                  &timeout_},
                 {"-w,--workdir", "DIRECTORY", "By default the image's", &directory_},
@@ -53,15 +57,7 @@ class Exec : public Command {
 
   Result<int> Run(const Globals& globals) override {
     const std::string name = SandboxName(name_.value_or(""));
-    if (spec_.argv.empty()) {
-      return Fail("there is no command; try `kubectl ramet exec ", Printable(name), " -- ls /`");
-    }
-    if (detach_ && (spec_.takes_input || timeout_)) {
-      return Fail("--detach doesn't stay to pass on input or keep time; drop -i and --timeout");
-    }
-    if (globals.output && !detach_) {
-      return Fail("-o goes with --detach; otherwise the output is the command's own");
-    }
+    TRY(CheckFlags(globals));
     const Clock::duration timeout = TRY(ParseTimeout(timeout_));
     for (const std::string& text : env_) {
       const auto [variable, value] = TRY(SplitAssignment("--env", text));
@@ -69,6 +65,8 @@ class Exec : public Command {
     }
     spec_.directory = directory_.value_or("");
     spec_.user = user_.value_or("");
+    if (terminal_) spec_.terminal.emplace();
+    if (selector_) return RunInEach(globals, *selector_, spec_, timeout);
 
     const Gateway gateway = TRY(Gateway::Open(TRY(globals.Connect()), name));
     Result<int> code =
@@ -80,6 +78,25 @@ class Exec : public Command {
   }
 
  private:
+  Result<> CheckFlags(const Globals& globals) const {
+    if (name_.has_value() == selector_.has_value() || selector_ == "") {
+      return Fail("give a sandbox's NAME, or -l and some labels; see `kubectl ramet exec --help`");
+    }
+    if (spec_.argv.empty()) {
+      return Fail("there is no command; try `kubectl ramet exec ",
+                  Printable(name_.value_or("NAME")), " -- ls /`");
+    }
+    if (selector_ && (spec_.takes_input || terminal_ || detach_))
+      return Fail("-l doesn't go with -i, -t or --detach");
+    if (detach_ && (spec_.takes_input || timeout_)) {
+      return Fail("--detach doesn't stay to pass on input or keep time; drop -i and --timeout");
+    }
+    if (globals.output && !detach_ && !selector_) {
+      return Fail("-o goes with --detach or -l; otherwise the output is the command's own");
+    }
+    return {};
+  }
+
   // A process outlives the stream that started it.
   Result<int> Detach(const Gateway& gateway, const std::string& name,
                      const Globals& globals) const {
@@ -100,7 +117,9 @@ class Exec : public Command {
   }
 
   std::optional<std::string> name_;
+  std::optional<std::string> selector_;
   ProcessSpec spec_;
+  bool terminal_ = false;
   std::optional<std::string> timeout_;
   std::optional<std::string> directory_;
   std::vector<std::string> env_;

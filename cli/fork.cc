@@ -1,20 +1,16 @@
-#include <unistd.h>
-
-#include <map>
+// fork and keep.
 #include <nlohmann/json.hpp>
 
 #include "cli/await.h"
+#include "cli/launch.h"
 #include "cli/output.h"
 #include "cli/sandbox.h"
-#include "cli/sandbox_flags.h"
 #include "lib/kube/object.h"
 
 namespace ramet::cli {
 namespace {
 
-using kube::At;
 using kube::Json;
-using kube::StringAt;
 
 constexpr const char* kExamples = R"(  # Eight copies of one instant, try-0 to try-7
   kubectl ramet fork agent --replicas 8 --name try
@@ -28,115 +24,78 @@ constexpr const char* kExamples = R"(  # Eight copies of one instant, try-0 to t
 
 It waits until the fork is Ready, and prints the name of each new sandbox.)";
 
-Error Explain(const Cluster& cluster, const Json& sandbox) {
-  static const std::map<std::string, const char*> kAdvice = {
-      {"SecretInheritanceDenied", "\nTo give the fork those secrets, add --inherit-secrets."},
-      {"IdentityResetFailed", "\n--identity best-effort needs only the reseed to succeed."},
-      {"ReadinessTimeout", "\n--ready-timeout gives the hooks and the probe longer."},
-  };
-  const std::string name = StringAt(sandbox, {"metadata", "name"});
-  const auto advice = kAdvice.find(StringAt(ConditionOf(sandbox, "Ready"), {"reason"}));
-  return Fail("fork ", name, " failed: ", StateOf(sandbox),
-              advice == kAdvice.end() ? "" : advice->second, '\n', Kubectl("delete", cluster, name),
-              " removes its record and frees the name.");
-}
-
-// The sandboxes that have a VM, a line each.
-Result<std::string> Names(const Cluster& cluster, const Json& sandbox) {
-  const kube::Object fork(sandbox);
-  if (At(sandbox, {"spec", "replicas"}).is_null()) return fork.name + "\n";
-  std::map<uint64_t, std::string> by_index;
-  const kube::Selector children{kSandboxes, cluster.ns, "ramet.dev/group=" + fork.name, "", true};
-  TRY(cluster.client.List(children, [&](const Json& json) {
-    const kube::Object child(json);
-    const Result<uint64_t> index = kube::ParseQuantity(child.Label("ramet.dev/index"));
-    if (index && child.owner_uid == fork.uid) by_index[*index] = child.name;
-  }));
-  std::string text;
-  for (const auto& [index, name] : by_index) text += name + "\n";
-  return text;
-}
-
-void Summarize(const Json& sandbox, Clock::duration elapsed) {
-  const std::string name = StringAt(sandbox, {"metadata", "name"});
-  const std::string pause = StringAt(sandbox, {"status", "forkPoint", "pause"});
-  Tell(Cat(name, " is Ready after ", kube::FormatDuration(elapsed), "; ",
-           StringAt(sandbox, {"spec", "source", "fromSandbox", "name"}), " paused for ", pause));
-  for (const Json& failure : At(sandbox, {"status", "identity", "failed"})) {
-    Tell(Cat("warning: the identity step ", Printable(StringAt(failure, {"step"})),
-             " failed: ", Printable(StringAt(failure, {"message"}))));
-  }
-}
-
 class Fork : public Command {
  public:
   Usage Describe() override {
-    Usage usage{"fork", "Fork a running sandbox", kExamples, flags_.Options()};
-    usage.options.insert(
-        usage.options.begin(),
-        {{"SOURCE", "", "The sandbox to fork", &source_},
-         {"--name", "NAME", "By default the source's, with a random ending", &name_}});
-    usage.options.insert(
-        usage.options.end(),
-        {{"--dry-run", "", "Print the manifest, and don't contact the cluster", &dry_run_},
-         {"--no-wait", "", "Print the fork's name as soon as it is created", &no_wait_},
-         TimeoutOption(timeout_)});
+    Usage usage{"fork",
+                "Fork a running sandbox",
+                kExamples,
+                {{"SOURCE", "", "The sandbox to fork", &source_},
+                 {"--name", "NAME", "By default the source's, with a random ending", &name_}}};
+    launcher_.AddOptions(usage);
     return usage;
   }
 
   Result<int> Run(const Globals& globals) override {
     const std::string source = SandboxName(source_.value_or(""));
-    Json manifest = TRY(Manifest(source));
-    const Deadline deadline = TRY(ParseDeadline(timeout_));
-    if (dry_run_) return PrintManifest(std::move(manifest), globals);
+    Json fields;
+    fields["source"]["fromSandbox"]["name"] = source;
+    return launcher_.Launch(globals, name_.value_or(TRY(NameAfter(source))), fields,
+                            [&](const Cluster& cluster) -> Result<> {
+                              TRY(GetLiveSandbox(cluster, source));
+                              return {};
+                            });
+  }
 
+ private:
+  std::optional<std::string> source_;
+  std::optional<std::string> name_;
+  Launcher launcher_;
+};
+
+class Keep : public Command {
+ public:
+  Usage Describe() override {
+    return {"keep",
+            "Keep one child of a group, and delete the rest",
+            "  kubectl ramet keep try-3\n\n"
+            "It then stands alone, without the group's ttl, idleTimeout, suspend or ports.",
+            {{"NAME", "", "The child", &name_}}};
+  }
+
+  Result<int> Run(const Globals& globals) override {
     const Cluster cluster = TRY(globals.Connect());
-    // The operator would wait minutes for a misspelt source to appear.
-    TRY(GetLiveSandbox(cluster, source));
-    const Clock::time_point start = Clock::now();
-    Json sandbox = TRY(Create(cluster, manifest));
-    if (!no_wait_) {
-      sandbox = TRY(Await(cluster, kSandboxes, sandbox, deadline));
-      if (IsReady(sandbox)) Summarize(sandbox, Clock::now() - start);
+    const std::string name = SandboxName(name_.value_or(""));
+    const Json json = TRY(GetLiveSandbox(cluster, name));
+    const kube::Object child(json);
+    if (child.owner_name.empty() || child.Label("ramet.dev/group") != child.owner_name) {
+      return Fail("sandbox ", name, " belongs to no group, so there is nothing to delete");
     }
-    if (globals.output) TRY(Write(STDOUT_FILENO, Render(sandbox, *globals.output)));
-    if (!no_wait_ && !IsReady(sandbox)) return Explain(cluster, sandbox);
-    if (globals.output) return 0;
-    const std::string name = StringAt(sandbox, {"metadata", "name"});
-    TRY(Write(STDOUT_FILENO, no_wait_ ? name + "\n" : TRY(Names(cluster, sandbox))));
+    // A scale-up that is under way would fail for the loss of a child, and take that one with it.
+    const Json group = TRY(GetSandbox(cluster, child.owner_name));
+    if (!IsReady(json) || !kube::At(group, {"status", "scaleUp"}).is_null()) {
+      return Fail("wait until ", name,
+                  " and its group have started: ", StateOf(IsReady(json) ? group : json));
+    }
+    Json patch;
+    patch["metadata"] = {{"uid", child.uid},
+                         {"ownerReferences", nullptr},
+                         {"labels", {{"ramet.dev/group", nullptr}, {"ramet.dev/index", nullptr}}}};
+    const Json kept = TRY(cluster.client.Patch({kSandboxes, cluster.ns, name}, patch));
+    TRY(cluster.client.Remove({kSandboxes, cluster.ns, child.owner_name}, {.uid = child.owner_uid})
+            .In(name, " is kept, but its group could not be deleted"));
+    if (globals.output) TRY(Write(1, Render(kept, *globals.output)));
+    Tell(Cat(name, " is kept, and the rest of ", child.owner_name, " is being deleted"));
     return 0;
   }
 
  private:
-  Result<Json> Manifest(const std::string& source) const {
-    Json manifest;
-    manifest["apiVersion"] = kSandboxes.api_version;
-    manifest["kind"] = "Sandbox";
-    manifest["metadata"]["name"] = name_.value_or(TRY(NameAfter(source)));
-    manifest["spec"] = TRY(flags_.Spec());
-    manifest["spec"]["source"]["fromSandbox"]["name"] = source;
-    return manifest;
-  }
-
-  static Result<Json> Create(const Cluster& cluster, const Json& manifest) {
-    Result<Json> created = cluster.client.Create(kSandboxes, cluster.ns, manifest);
-    if (created) (*created)["metadata"].erase("managedFields");
-    if (created || !kube::IsConflict(created.error())) return created;
-    const std::string name = StringAt(manifest, {"metadata", "name"});
-    return Fail("sandbox ", name, " exists already; choose another --name, or first run ",
-                Kubectl("delete", cluster, name));
-  }
-
-  std::optional<std::string> source_;
   std::optional<std::string> name_;
-  SandboxFlags flags_;
-  bool dry_run_ = false;
-  bool no_wait_ = false;
-  std::optional<std::string> timeout_;
 };
 
 }  // namespace
 
 std::unique_ptr<Command> ForkCommand() { return std::make_unique<Fork>(); }
+std::unique_ptr<Command> KeepCommand() { return std::make_unique<Keep>(); }
 
 }  // namespace ramet::cli

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/sandbox.h"
+#include "lib/base/random.h"
 #include "lib/http/base64.h"
 #include "lib/http/connect.h"
 
@@ -38,6 +39,8 @@ Error Explain(const Error& error) {
 // The gateway's not_found and invalid_argument.
 bool IsGone(const Error& error) { return error.code == 404 || error.code == 400; }
 
+Json Encode(TerminalSize size) { return {{"size", {{"cols", size.columns}, {"rows", size.rows}}}}; }
+
 Result<> Dispatch(const http::Envelope& envelope, const ProcessHooks& hooks,
                   std::optional<int>& exit_code) {
   const Json message = TRY(kube::ParseJson(envelope.payload).In("the gateway's reply"));
@@ -47,7 +50,8 @@ Result<> Dispatch(const http::Envelope& envelope, const ProcessHooks& hooks,
   }
   const Json& event = At(message, {"event"});
   if (event.contains("start")) TRY(hooks.on_start(kube::IntegerAt(event, {"start", "pid"})));
-  for (const auto& [stream, fd] : {std::pair("stdout", 1), std::pair("stderr", 2)}) {
+  for (const auto& [stream, fd] :
+       {std::pair("stdout", 1), std::pair("stderr", 2), std::pair("pty", 1)}) {
     const std::string text = StringAt(event, {"data", stream});
     if (!text.empty()) TRY(hooks.on_output(fd, TRY(http::DecodeBase64(text).In("the output"))));
   }
@@ -75,13 +79,19 @@ Result<> PingGateway(const kube::Client& client) {
 Result<std::string> SendToGateway(const kube::Client& client, kube::Request request) {
   request.method = "POST";
   request.path.insert(0, kProxy);
+  request.headers.emplace_back(http::kAuditHeader, Hex(TRY(RandomBytes(16))));
   Result<std::string> reply = client.Send(std::move(request));
   if (!reply) return Explain(reply.error());
   return reply;
 }
 
 Result<Gateway> Gateway::Open(const Cluster& cluster, const std::string& name) {
-  const Json sandbox = TRY(GetLiveSandbox(cluster, name));
+  return Of(cluster, TRY(GetSandbox(cluster, name)));
+}
+
+Result<Gateway> Gateway::Of(const Cluster& cluster, const Json& sandbox) {
+  TRY(CheckLive(cluster, sandbox));
+  const std::string name = StringAt(sandbox, {"metadata", "name"});
   if (kube::BoolAt(sandbox, {"spec", "suspend"})) {
     return Fail("sandbox ", name, " is suspended; `kubectl ramet resume ", name, " -n ", cluster.ns,
                 "` resumes it");
@@ -96,7 +106,7 @@ Result<Gateway> Gateway::Open(const Cluster& cluster, const std::string& name) {
 }
 
 Result<> Gateway::Wake() const {
-  kube::Request request = RequestFor("List", "application/json");
+  kube::Request request = RequestFor("/process.Process/List", "application/json");
   request.body = "{}";
   request.patience = kWakePatience;
   TRY(SendToGateway(client_, std::move(request)));
@@ -110,10 +120,43 @@ Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) con
   body["process"]["args"] = std::vector(spec.argv.begin() + 1, spec.argv.end());
   body["process"]["envs"] = spec.env;
   if (!spec.directory.empty()) body["process"]["cwd"] = spec.directory;
+  if (spec.terminal) body["pty"] = Encode(*spec.terminal);
 
-  kube::Request request = RequestFor("Start", http::kConnectStreamType);
-  request.body = http::EncodeEnvelope(kube::Serialize(body));
+  kube::Request request = RequestFor("/process.Process/Start", http::kConnectStreamType);
   if (!spec.user.empty()) request.headers.emplace_back(http::kUserHeader, spec.user);
+  const std::optional<int> exit_code = TRY(Follow(std::move(request), body, hooks));
+  if (!exit_code) return Fail("the gateway closed the stream");
+  return *exit_code;
+}
+
+Result<> Gateway::Logs(bool console, bool follow, const ProcessHooks& hooks) const {
+  TRY(Follow(RequestFor("/ramet.Sandbox/Logs", http::kConnectStreamType),
+             {{"console", console}, {"follow", follow}}, hooks));
+  return {};
+}
+
+Result<Json> Gateway::Usage() const {
+  return kube::ParseJson(
+      TRY(SendToGateway(client_, RequestFor("/ramet.Sandbox/Usage", "application/json"))));
+}
+
+Result<> Gateway::Carry(int socket, std::stop_token stop) const {
+  kube::Request request = RequestFor("/ramet.Sandbox/Errand", "application/octet-stream");
+  request.headers.insert(request.headers.end(),
+                         {{"Connection", "Upgrade"}, {"Upgrade", http::kErrandProtocol}});
+  request.upgrade_to = socket;
+  request.stop = std::move(stop);
+  TRY(SendToGateway(client_, std::move(request)));
+  return {};
+}
+
+Result<> Gateway::Resize(int64_t pid, TerminalSize size) const {
+  return Call("Update", pid, {{"pty", Encode(size)}}, kCallPatience);
+}
+
+Result<std::optional<int>> Gateway::Follow(kube::Request request, const Json& body,
+                                           const ProcessHooks& hooks) const {
+  request.body = http::EncodeEnvelope(kube::Serialize(body));
   request.headers.emplace_back("Keepalive-Ping-Interval", Cat(kKeepaliveInterval.count()));
   // On a connection that it means to keep, the API server closes the request's body when the reply
   // begins. Its proxy may still be reading that body, and then breaks off the reply.
@@ -121,15 +164,17 @@ Result<int> Gateway::Run(const ProcessSpec& spec, const ProcessHooks& hooks) con
   request.patience = asleep_ ? kWakePatience : 3 * kKeepaliveInterval;
   http::EnvelopeReader reader;
   std::optional<int> exit_code;
+  bool ended = false;
   request.receive = [&](std::string_view bytes) -> Result<> {
     reader.Append(bytes);
     while (const std::optional<http::Envelope> envelope = TRY(reader.Next())) {
       TRY(Dispatch(*envelope, hooks, exit_code));
+      ended = envelope->last;
     }
     return {};
   };
   const Result<std::string> sent = SendToGateway(client_, std::move(request));
-  if (exit_code) return *exit_code;
+  if (exit_code || ended) return exit_code;
   return sent ? Fail("the gateway closed the stream") : sent.error();
 }
 
@@ -152,9 +197,9 @@ Result<> Gateway::Signal(int64_t pid, const char* signal) const {
   return !sent && kube::IsNotFound(sent.error()) ? Result<>() : sent;
 }
 
-kube::Request Gateway::RequestFor(const char* method, const char* content_type) const {
+kube::Request Gateway::RequestFor(std::string path, const char* content_type) const {
   return {
-      .path = Cat("/process.Process/", method),
+      .path = std::move(path),
       .headers = {{"Content-Type", content_type},
                   {"Connect-Protocol-Version", "1"},
                   {http::kSandboxHeader, uid_},
@@ -165,7 +210,7 @@ kube::Request Gateway::RequestFor(const char* method, const char* content_type) 
 Result<> Gateway::Call(const char* method, int64_t pid, Json body,
                        std::chrono::seconds patience) const {
   body["process"]["pid"] = pid;
-  kube::Request request = RequestFor(method, "application/json");
+  kube::Request request = RequestFor(Cat("/process.Process/", method), "application/json");
   request.body = kube::Serialize(body);
   request.patience = patience;
   TRY(SendToGateway(client_, std::move(request)));

@@ -9,6 +9,7 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "lib/base/limits.h"
 
 namespace ramet::cli {
 namespace {
@@ -29,7 +30,9 @@ void Bind(CLI::App& app, const Option& option) {
   };
   CLI::Option* added = app.add_option(option.names, store, option.help);
   added->type_name(option.value)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (option.names[0] != '-') added->required();
+  if (option.names[0] == '-') return;
+  added->required(option.required);
+  if (std::holds_alternative<std::vector<std::string>*>(option.target)) added->allow_extra_args();
 }
 
 struct Entry {
@@ -105,12 +108,21 @@ int Main(const std::vector<std::string>& arguments) {
   CLI::App* branch = app.add_subcommand("branch", "Make, compare, prune and move checkpoints");
   for (const Option& option : globals.Options()) Bind(*branch, option);
   for (const auto make :
-       {ExecCommand, ForkCommand, SuspendCommand, ResumeCommand, RollbackCommand,
-        BranchCreateCommand, BranchListCommand, BranchDiffCommand, BranchPruneCommand,
-        BranchExportCommand, BranchImportCommand, DoctorCommand, VersionCommand}) {
+       {RunCommand,          ForkCommand,         KeepCommand,        ExecCommand,
+        CopyCommand,         LogsCommand,         PortForwardCommand, TreeCommand,
+        TopCommand,          SuspendCommand,      ResumeCommand,      RollbackCommand,
+        BranchCreateCommand, BranchListCommand,   BranchDiffCommand,  BranchPruneCommand,
+        BranchExportCommand, BranchImportCommand, DoctorCommand,      McpCommand,
+        CompletionCommand,   VersionCommand}) {
     entries.push_back(Register(app, make(), globals));
   }
   app.footer("`kubectl ramet COMMAND --help` has a command's flags, and examples.");
+  if (!arguments.empty() && arguments[0] == "__complete") {
+    std::vector<Usage> usages;
+    for (const Entry& entry : entries) usages.push_back(entry.usage);
+    std::cout << Complete(usages, {arguments.begin() + 1, arguments.end()});
+    return 0;
+  }
 
   const auto dashes = std::ranges::find(arguments, "--");
   const std::vector trailing(dashes + (dashes == arguments.end() ? 0 : 1), arguments.end());
@@ -143,6 +155,8 @@ int main(int argc, char** argv) {
   for (int fd = 0; fd <= 2; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
+  // For a connection to each of a group's children, and several for each forwarded one.
+  (void)ramet::AllowAllDescriptors();
   const int code = ramet::cli::Main({argv + 1, argv + argc});
   std::cout.flush();
   // exec leaves threads that are blocked on the standard descriptors.

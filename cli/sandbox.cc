@@ -1,5 +1,6 @@
 #include "cli/sandbox.h"
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "lib/base/random.h"
@@ -39,6 +40,12 @@ Result<Json> GetSandbox(const Cluster& cluster, const std::string& name) {
 
 Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
   Json sandbox = TRY(GetSandbox(cluster, name));
+  TRY(CheckLive(cluster, sandbox));
+  return sandbox;
+}
+
+Result<> CheckLive(const Cluster& cluster, const Json& sandbox) {
+  const std::string name = StringAt(sandbox, {"metadata", "name"});
   if (!At(sandbox, {"spec", "replicas"}).is_null()) {
     return Fail(name, " is a group, and has no VM of its own; name one of its children, which ",
                 "`kubectl get sandboxes -n ", cluster.ns, " -l ramet.dev/group=", name, "` lists");
@@ -47,7 +54,19 @@ Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
     return Fail("sandbox ", name, " is being deleted");
   }
   if (HasEnded(sandbox)) return Fail("sandbox ", name, " has ended: ", StateOf(sandbox));
-  return sandbox;
+  return {};
+}
+
+Result<std::vector<Json>> ListSandboxes(const Cluster& cluster, const std::string& labels) {
+  std::vector<Json> found;
+  TRY(cluster.client.List({kSandboxes, cluster.ns, labels}, [&](Json& sandbox) {
+    if (At(sandbox, {"spec", "replicas"}).is_null()) found.push_back(std::move(sandbox));
+  }));
+  std::ranges::sort(found, [](const Json& a, const Json& b) {
+    return strverscmp(StringAt(a, {"metadata", "name"}).c_str(),
+                      StringAt(b, {"metadata", "name"}).c_str()) < 0;
+  });
+  return found;
 }
 
 const Json& ConditionOf(const Json& sandbox, std::string_view type) {

@@ -8,6 +8,7 @@
 namespace ramet::cli {
 
 inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
+inline constexpr kube::Resource kPools{"ramet.dev/v1", "sandboxpools"};
 
 // The name in "NAME" or "sandbox/NAME", as kubectl's own commands take and print it.
 std::string SandboxName(const std::string& argument);
@@ -18,6 +19,11 @@ Result<std::string> NameAfter(const std::string& source);
 Result<kube::Json> GetSandbox(const Cluster& cluster, const std::string& name);
 // Fails for a group, which has no VM, and for a sandbox whose VM has ended. It may be starting.
 Result<kube::Json> GetLiveSandbox(const Cluster& cluster, const std::string& name);
+
+// Fails as that does.
+Result<> CheckLive(const Cluster& cluster, const kube::Json& sandbox);
+// All but groups, in the order that people count in. `labels` is a selector, or empty.
+Result<std::vector<kube::Json>> ListSandboxes(const Cluster& cluster, const std::string& labels);
 
 // Null if it has no condition of that type.
 const kube::Json& ConditionOf(const kube::Json& sandbox, std::string_view type);

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "lib/kube/values.h"
@@ -12,15 +11,6 @@ namespace ramet::cli {
 namespace {
 
 using kube::Json;
-
-Result<int> ParseNumber(std::string_view text, const char* what, int lowest, int highest) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number < lowest || number > highest) {
-    return Fail('"', Printable(text), "\" is not ", what, " from ", lowest, " to ", highest);
-  }
-  return number;
-}
 
 Result<int> ParsePort(std::string_view text) { return ParseNumber(text, "a port", 1, 65535); }
 
@@ -118,6 +108,10 @@ Result<> AddLifetime(const SandboxFlags& flags, Json& spec) {
     TRY(kube::ParseDuration(*flags.ttl).In("--ttl"));
     spec["ttl"] = *flags.ttl;
   }
+  if (flags.idle_timeout) {
+    TRY(kube::ParseDuration(*flags.idle_timeout).In("--idle-timeout"));
+    spec["idleTimeout"] = *flags.idle_timeout;
+  }
   const auto& retention = flags.fork_point_retention;
   if (!retention) return {};
   if (!flags.replicas) return Fail("--fork-point-retention is for a group; add --replicas");
@@ -177,6 +171,8 @@ std::vector<Option> SandboxFlags::Options() {
       {"--allow", "HOST|CIDR[:PORT,...]", "Replaces the source's egress rules; repeatable", &allow},
       {"--no-egress", "", "Allow nothing out, whatever the source allows", &no_egress},
       {"--ttl", "TIME", "End it this long after it is Ready", &ttl},
+      {"--idle-timeout", "TIME", "Suspend it when it has been idle for this long", &idle_timeout},
+      {"--port", "PORT", "Give it a Service with this TCP port; repeatable", &ports},
   };
 }
 
@@ -189,6 +185,10 @@ Result<Json> SandboxFlags::Spec() const {
   if (no_egress) spec["network"]["egress"] = Json::array();
   for (const std::string& rule : allow) {
     spec["network"]["egress"].push_back(TRY(ParseRule(rule).In("--allow")));
+  }
+  for (const std::string& text : ports) {
+    const int port = TRY(ParsePort(text).In("--port"));
+    spec["ports"].push_back({{"name", Cat("tcp-", port)}, {"port", port}});
   }
   TRY(AddEnvironment(*this, spec));
   TRY(AddStartUp(*this, spec));

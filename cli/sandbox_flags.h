@@ -32,6 +32,8 @@ struct SandboxFlags {
   std::vector<std::string> allow;
   bool no_egress = false;
   std::optional<std::string> ttl;
+  std::optional<std::string> idle_timeout;
+  std::vector<std::string> ports;
 };
 
 }  // namespace ramet::cli

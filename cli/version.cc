@@ -24,6 +24,8 @@ class Version : public Command {
 
 }  // namespace
 
+const char* const kVersion = RAMET_VERSION;
+
 std::unique_ptr<Command> VersionCommand() { return std::make_unique<Version>(); }
 
 }  // namespace ramet::cli

@@ -1,0 +1,303 @@
+#include "cli/mcp/tools.h"
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "cli/attendant.h"
+#include "cli/branch/branch.h"
+#include "cli/errand.h"
+#include "cli/sandbox.h"
+#include "cli/transcript.h"
+#include "lib/base/process.h"
+#include "lib/http/base64.h"
+
+namespace ramet::cli::mcp {
+namespace {
+
+using kube::Json;
+using kube::StringAt;
+
+// A model's context is small.
+constexpr size_t kMaxOutputBytes = size_t{32} << 10;
+constexpr size_t kMaxFileBytes = size_t{1} << 20;
+constexpr size_t kPieceBytes = size_t{256} << 10;
+// Longer than each command's own wait.
+constexpr std::chrono::minutes kCommandTimeout{11};
+
+struct Call {
+  const Toolbox& box;
+  const Json& arguments;
+  const std::stop_token& stop;
+
+  std::string Text(const char* name) const { return StringAt(arguments, {name}); }
+  Result<Gateway> Open() const { return Gateway::Open(box.cluster, Text("sandbox")); }
+
+  // Runs another of this program's commands, with a flag for each of these arguments that is given,
+  // and returns the names that it prints.
+  Result<Json> Delegate(std::vector<std::string> argv,
+                        std::initializer_list<std::pair<const char*, const char*>> flags,
+                        bool copies = true) const {
+    for (const std::string& word : argv) {
+      if (word.empty() || word.starts_with('-'))
+        return Fail('"', Printable(word), "\" is not a name");
+    }
+    argv.insert(argv.begin(), "/proc/self/exe");
+    for (const auto& [argument, flag] : flags) {
+      const Json& value = kube::At(arguments, {argument});
+      if (!value.is_null())
+        argv.push_back(Cat(flag, "=", value.is_string() ? StringAt(value, {}) : value.dump()));
+    }
+    argv.push_back("--namespace=" + box.cluster.ns);
+    if (box.globals.context) argv.push_back("--context=" + *box.globals.context);
+    if (box.globals.kubeconfig) argv.push_back("--kubeconfig=" + *box.globals.kubeconfig);
+    if (box.inherit_secrets && copies) argv.emplace_back("--inherit-secrets");
+
+    const Result<std::string> printed =
+        RunProgram({.argv = std::move(argv)}, After(kCommandTimeout));
+    if (!printed) {
+      const std::string& said = printed.error().message;
+      return Error{
+          said.substr(said.find("error: ") == std::string::npos ? 0 : said.find("error: "))};
+    }
+    Json names = Json::array();
+    std::istringstream lines(*printed);
+    for (std::string line; std::getline(lines, line);) names.push_back(line);
+    return names;
+  }
+};
+
+Result<Json> Create(const Call& use) {
+  const std::string name =
+      use.arguments.contains("name") ? use.Text("name") : TRY(NameAfter("mcp"));
+  TRY(use.Delegate({"run", name},
+                   {{"image", "--image"},
+                    {"pool", "--pool"},
+                    {"branch", "--branch"},
+                    {"memory", "--memory"},
+                    {"ttl", "--ttl"}},
+                   /*copies=*/use.arguments.contains("branch")));
+  return Json{{"sandbox", name}};
+}
+
+Result<Json> Fork(const Call& use) {
+  return Json{{"sandboxes",
+               TRY(use.Delegate({"fork", use.Text("sandbox")},
+                                {{"name", "--name"}, {"count", "--replicas"}, {"ttl", "--ttl"}}))}};
+}
+
+Result<Json> MakeBranch(const Call& use) {
+  return Json{{"branch", TRY(use.Delegate({"branch", "create", use.Text("sandbox")},
+                                          {{"name", "--name"}}))[0]}};
+}
+
+Result<Json> Rollback(const Call& use) {
+  TRY(use.Delegate({"rollback", use.Text("sandbox"), use.Text("branch")}, {}, /*copies=*/false));
+  return use.arguments;
+}
+
+Result<Json> Run(const Call& use) {
+  const int64_t seconds = kube::IntegerAt(use.arguments, {"timeout_seconds"}, 120);
+  if (seconds < 1 || seconds > 86400) return Fail("timeout_seconds must be from 1 to 86400");
+  const Gateway gateway = TRY(use.Open());
+  const auto transcript = std::make_shared<Transcript>(kMaxOutputBytes);
+  const auto attendant = std::make_shared<Attendant>(
+      ProcessSpec{.argv = {"sh", "-c", use.Text("command")}, .directory = use.Text("directory")},
+      std::bind_front(&Transcript::Add, transcript));
+  const std::stop_callback on_stop(use.stop, [&] { attendant->Signalled(SIGTERM); });
+  return transcript->Conclude(TRY(attendant->Run(gateway, std::chrono::seconds(seconds))));
+}
+
+Result<std::unique_ptr<Errand>> OpenFile(const Call& use, agent::Errand::Kind kind) {
+  agent::Errand errand;
+  errand.set_kind(kind);
+  errand.set_path(use.Text("path"));
+  return Errand::Start(TRY(use.Open()), errand);
+}
+
+Result<Json> ReadFile(const Call& use) {
+  const std::unique_ptr<Errand> file = TRY(OpenFile(use, agent::Errand::READ));
+  std::string content;
+  for (agent::Response response; !(response = TRY(file->Receive())).has_done();) {
+    content += response.piece().data();
+    if (content.size() > kMaxFileBytes)
+      return Fail("it is over 1 MiB; run head, tail or grep for a part");
+  }
+  Json result;
+  SetBytes(result, "content", content);
+  return result;
+}
+
+Result<Json> WriteFile(const Call& use) {
+  if (use.arguments.contains("content") == use.arguments.contains("contentBase64")) {
+    return Fail("give one of content and contentBase64");
+  }
+  const std::string content =
+      use.Text("content") + TRY(http::DecodeBase64(use.Text("contentBase64")).In("contentBase64"));
+  const std::unique_ptr<Errand> file = TRY(OpenFile(use, agent::Errand::WRITE));
+  // If a piece can't be sent, the answer says why.
+  for (size_t at = 0; at < content.size(); at += kPieceBytes) {
+    agent::Piece piece;
+    piece.set_data(content.substr(at, kPieceBytes));
+    (void)file->Send(std::move(piece));
+  }
+  (void)file->SendEnd();
+  TRY(file->Receive());
+  return Json{{"bytes", content.size()}};
+}
+
+Result<Json> List(const Call& use) {
+  const Cluster& cluster = use.box.cluster;
+  Json lists;
+  for (const kube::Resource& kind : {kSandboxes, kBranches, kPools}) {
+    Json& list = lists[std::string(kind.plural)] = Json::array();
+    TRY(cluster.client.List({kind, cluster.ns}, [&](const Json& each) {
+      list.push_back({{"name", StringAt(each, {"metadata", "name"})}, {"state", StateOf(each)}});
+      if (const Json& source = kube::At(each, {"spec", "source"}); !source.is_null())
+        list.back()["source"] = source;
+    }));
+  }
+  return lists;
+}
+
+Result<Json> Delete(const Call& use) {
+  if (use.arguments.size() != 1) return Fail("give one of sandbox and branch");
+  const Cluster& cluster = use.box.cluster;
+  const std::string name = use.Text("sandbox") + use.Text("branch");
+  // With no name it would be the whole collection.
+  if (name.empty()) return Fail("the name is empty");
+  TRY(cluster.client.Delete(
+      {use.arguments.contains("branch") ? kBranches : kSandboxes, cluster.ns, name}));
+  return use.arguments;
+}
+
+struct Argument {
+  const char* name;
+  const char* description;
+  bool required = false;
+  const char* type = "string";
+};
+
+struct Tool {
+  const char* name;
+  const char* description;
+  Result<Json> (*run)(const Call&);
+  // "readOnlyHint", "destructiveHint", or null if it only adds.
+  const char* hint;
+  std::vector<Argument> arguments;
+};
+
+const Argument kSandbox{"sandbox", "A sandbox's name", true};
+const Argument kPath{"path", "In the sandbox", true};
+const Argument kName{"name", "For what is made; by default a random one"};
+const Argument kTtl{"ttl", "End it after this long, such as 30m or 2h"};
+
+const std::vector<Tool> kTools = {
+    {"create",
+     "Start a sandbox, which is a Linux VM, from one of image, pool and branch. One from an image "
+     "has no network.",
+     Create,
+     nullptr,
+     {kName,
+      {"image", "An OCI image, such as python:3.12-slim"},
+      {"pool", "A pool that list shows"},
+      {"branch", "A checkpoint that list shows"},
+      {"memory", "With image, such as 1Gi"},
+      kTtl}},
+    {"run",
+     "Run a shell command in a sandbox, and get its exit code and the last 32 KiB of its output. "
+     "What it leaves in the background runs on.",
+     Run,
+     "destructiveHint",
+     {kSandbox,
+      {"command", "For sh -c", true},
+      {"directory", "To run it in"},
+      {"timeout_seconds", "It is then ended, with code 124; by default 120", false, "integer"}}},
+    {"read_file", "Read a file of up to 1 MiB.", ReadFile, "readOnlyHint", {kSandbox, kPath}},
+    {"write_file",
+     "Write or replace a file, and make its directories.",
+     WriteFile,
+     "destructiveHint",
+     {kSandbox, kPath, {"content", "Text"}, {"contentBase64", "Or any bytes"}}},
+    {"fork",
+     "Copy a running sandbox, with its files, memory and processes, to try things side by side. It "
+     "is quick, and the original runs on.",
+     Fork,
+     nullptr,
+     {kSandbox,
+      kName,
+      {"count", "This many, as a group; deleting the group deletes them all", false, "integer"},
+      kTtl}},
+    {"branch",
+     "Save a checkpoint of a sandbox, for rollback or create.",
+     MakeBranch,
+     nullptr,
+     {kSandbox, kName}},
+    {"rollback",
+     "Return a sandbox to a checkpoint. All that it has done since is lost.",
+     Rollback,
+     "destructiveHint",
+     {kSandbox, {"branch", "The checkpoint", true}}},
+    {"list", "List the sandboxes, checkpoints (branches) and pools.", List, "readOnlyHint", {}},
+    {"delete",
+     "Delete a sandbox, a group or a checkpoint. Copies of it are unaffected.",
+     Delete,
+     "destructiveHint",
+     {{"sandbox", "A sandbox's or a group's name"}, {"branch", "Or a checkpoint's"}}}};
+
+auto Find(const std::string& name) {
+  return std::ranges::find_if(kTools, [&](const Tool& tool) { return tool.name == name; });
+}
+
+Result<> Check(const Tool& tool, Json arguments) {
+  for (const Argument& argument : tool.arguments) {
+    const Json& value = kube::At(arguments, {argument.name});
+    if (value.is_null()
+            ? argument.required
+            : !(std::string_view(argument.type) == "string" ? value.is_string()
+                                                            : value.is_number_integer())) {
+      return Fail("it needs the ", argument.type, " argument ", argument.name);
+    }
+    arguments.erase(argument.name);
+  }
+  if (!arguments.empty())
+    return Fail("it has no argument ", Printable(arguments.begin().key(), 64));
+  return {};
+}
+
+}  // namespace
+
+Json Toolbox::Describe() {
+  Json described;
+  for (const Tool& tool : kTools) {
+    Json schema{
+        {"type", "object"}, {"properties", Json::object()}, {"additionalProperties", false}};
+    for (const Argument& argument : tool.arguments) {
+      schema["properties"][argument.name] = {{"type", argument.type},
+                                             {"description", argument.description}};
+      if (argument.required) schema["required"].push_back(argument.name);
+    }
+    Json hints{{"destructiveHint", false}};
+    if (tool.hint != nullptr) hints[tool.hint] = true;
+    described.push_back({{"name", tool.name},
+                         {"description", tool.description},
+                         {"inputSchema", schema},
+                         {"annotations", hints}});
+  }
+  return described;
+}
+
+bool Toolbox::Has(const std::string& name) { return Find(name) != kTools.end(); }
+
+Result<Json> Toolbox::Use(const std::string& name, const Json& arguments,
+                          const std::stop_token& stop) const {
+  // Models often send null for what they leave out.
+  Json given = Json::object();
+  for (const auto& [key, value] : arguments.items()) {
+    if (!value.is_null()) given[key] = value;
+  }
+  TRY(Check(*Find(name), given));
+  return Find(name)->run({*this, given, stop});
+}
+
+}  // namespace ramet::cli::mcp

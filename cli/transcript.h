@@ -1,0 +1,38 @@
+// A command's result as JSON.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "lib/kube/json.h"
+
+namespace ramet::cli {
+
+// As with env(1) and `docker run`.
+inline constexpr int kRametFailed = 125;
+inline constexpr int kCommandNotFound = 127;
+
+int ExitCodeOf(const Result<int>& end);
+
+// Sets the field `name` if the bytes are UTF-8, and otherwise `name`Base64.
+void SetBytes(kube::Json& object, const std::string& name, const std::string& bytes);
+
+// Keeps the end of each stream. Thread-safe.
+class Transcript {
+ public:
+  explicit Transcript(size_t most_bytes) : most_bytes_(most_bytes) {}
+
+  Result<> Add(int fd, std::string_view bytes);
+  // With exitCode, stdout and stderr, and as need be error and truncated.
+  kube::Json Conclude(const Result<int>& end);
+
+ private:
+  void Trim(std::string& text);
+
+  const size_t most_bytes_;
+  std::mutex mutex_;
+  std::array<std::string, 2> texts_;
+  bool truncated_ = false;
+};
+
+}  // namespace ramet::cli
