@@ -50,7 +50,7 @@ def install() -> None:
         "extraArgs": [f"--dns-server={layout.DNS_SERVER}", "--kernel-args=mitigations=off"],
     }
     values = {"image": {"registry": REGISTRY, "tag": _push_images()}, "husk": husk}
-    VALUES_FILE.write_text(json.dumps(values, indent=2))
+    VALUES_FILE.write_text(json.dumps(values | {"e2b": {"enabled": True}}, indent=2))
     cluster.helm(
         *(
             "upgrade",

@@ -192,6 +192,12 @@ def restart(args: argparse.Namespace) -> int:
     return 0
 
 
+def kill(args: argparse.Namespace) -> int:
+    _require_up()
+    Daemon(args.part).kill()
+    return 0
+
+
 def logs(args: argparse.Namespace) -> int:
     names = sorted({"husk", "operator", *(daemon.name for daemon in all_daemons())})
     for name in args.names or ["husk", "operator"]:
@@ -220,6 +226,7 @@ def _parser() -> argparse.ArgumentParser:
         (node, "run a command as root on a node"),
         (net, "run a command in the lab's network namespace"),
         (restart, "SIGKILL one part of the lab, and start its present build"),
+        (kill, "SIGKILL one part of the lab, until the next up or restart"),
         (logs, "print logs"),
         (down, "stop the lab and delete its state"),
     ]:
@@ -246,6 +253,7 @@ def _parser() -> argparse.ArgumentParser:
         commands[function].add_argument("program")
         commands[function].add_argument("args", nargs=argparse.REMAINDER)
     commands[restart].add_argument("part", choices=["operator", "husk", "nodes", "api-server"])
+    commands[kill].add_argument("part", choices=["operator", *node_names])
     commands[logs].add_argument("names", nargs="*", help="by default, husk and operator")
     commands[logs].add_argument("--tail", type=int, default=0, help="only this many lines of each")
     return parser

@@ -13,6 +13,7 @@ from .processes import Daemon, inside, run, succeeds
 
 API_ADDRESS = f"{HOST_ADDRESS}:6443"
 API_SERVER = Daemon("api-server")
+AUDIT_LOG = STATE / "audit.jsonl"
 _PORT_FILE = STATE / "api.port"
 KUBECTL: list[str | Path] = [TOOLS / "kubectl", "--kubeconfig", KUBECONFIG, "--request-timeout=60s"]
 
@@ -112,6 +113,10 @@ def _api_server_flags() -> list[str]:
         "--kubelet-preferred-address-types=InternalIP",
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         "--authorization-mode=RBAC",
+        f"--audit-policy-file={CHECKOUT}/examples/audit/policy.yaml",
+        f"--audit-log-path={AUDIT_LOG}",
+        "--audit-log-maxsize=20",
+        "--audit-log-maxbackup=1",
         *([] if layout.uses_helm() else ["--disable-admission-plugins=ServiceAccount"]),
         f"--client-ca-file={pki.API_SERVER}/ca.crt",
         f"--tls-cert-file={pki.API_SERVER}/tls.crt",

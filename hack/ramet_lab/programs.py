@@ -83,7 +83,7 @@ def operator_command(program: Path, port: int) -> list[str | Path]:
         *(program, "--kubeconfig", OPERATOR_KUBECONFIG, "--tls-dir", pki.OPERATOR),
         *("--lease-namespace", SYSTEM_NAMESPACE, "--gateway-listen", f"{HOST_ADDRESS}:{port}"),
         # No kubelet runs the sentinels, but they hold up a drain all the same.
-        *("--sentinel-image", "none"),
+        *("--sentinel-image", "none", "--e2b"),
     ]
 
 

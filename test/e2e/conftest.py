@@ -1,5 +1,8 @@
 """One lab and one namespace serve all tests, so that each template boots once."""
 
+import base64
+import json
+
 import pytest
 
 import lab
@@ -7,6 +10,8 @@ from ramet_lab import layout
 from sandboxes import Namespace
 
 SHARED_NAMESPACE = "e2e"
+# Of the password "open sesame".
+HTPASSWD = "ramet:$2b$04$7C8DfNFC03NbewNUz4XHx.JYmG8wOaJutbjA/mPINMU4HFAHYsiUe\n"
 
 
 def pytest_configure(config):
@@ -53,3 +58,24 @@ def _shared_namespace():
 
 ramet = pytest.fixture(_shared_namespace, name="ramet")
 module_ramet = pytest.fixture(_shared_namespace, name="module_ramet", scope="module")
+
+
+@pytest.fixture
+def private_registry(ramet, tmp_path):
+    """The list of registrySecrets that opens it, and its log of requests."""
+    (tmp_path / "htpasswd").write_text(HTPASSWD)
+    address = f"{layout.HOST_ADDRESS}:{layout.SPARE_REGISTRY.partition(':')[2]}"
+    settings = {
+        "version": "0.1",
+        "log": {"level": "error"},
+        "http": {"addr": address},
+        "auth": {"htpasswd": {"realm": "lab", "path": str(tmp_path / "htpasswd")}},
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "data")}},
+    }
+    (tmp_path / "config").write_text(json.dumps(settings))
+    auth = {layout.SPARE_REGISTRY: {"auth": base64.b64encode(b"ramet:open sesame").decode()}}
+    secret = ramet.secret(**{".dockerconfigjson": json.dumps({"auths": auth})})
+    program = layout.CACHE / "registry/usr/bin/docker-registry"
+    log = tmp_path / "log"
+    with log.open("w") as out, lab.server(program, "serve", tmp_path / "config", stdout=out):
+        yield [{"name": secret}], log

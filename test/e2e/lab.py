@@ -80,6 +80,10 @@ def restart(part, **env):
     run(HACK_LAB, "restart", part, env=env)
 
 
+def kill(part):
+    run(HACK_LAB, "kill", part)
+
+
 @contextlib.contextmanager
 def husk_flags(flags):
     """Of the first node's husk."""

@@ -1,7 +1,5 @@
 """Saved state through kills, power cuts, damage and the loss of its node."""
 
-import base64
-import json
 import subprocess
 
 import pytest
@@ -15,8 +13,6 @@ echo watching
 until find /data/state/saved -name draft -size +64k 2>/dev/null | grep -q .; do :; done
 kill -KILL "$(cat /run/husk.pid)"
 """
-# Of the password "open sesame".
-HTPASSWD = "ramet:$2b$04$7C8DfNFC03NbewNUz4XHx.JYmG8wOaJutbjA/mPINMU4HFAHYsiUe\n"
 
 
 def own_blob(branch):
@@ -67,27 +63,6 @@ def test_kills_power_cuts_and_damage(ramet):
     assert sleeper.sh("cat /file") == "asleep"
     # What it saved is older than what it has lost.
     woken.wait_reason("VMLost", past=["NodeLost"])
-
-
-@pytest.fixture
-def private_registry(ramet, tmp_path):
-    """The list of registrySecrets that opens it, and its log of requests."""
-    (tmp_path / "htpasswd").write_text(HTPASSWD)
-    address = f"{layout.HOST_ADDRESS}:{layout.SPARE_REGISTRY.partition(':')[2]}"
-    settings = {
-        "version": "0.1",
-        "log": {"level": "error"},
-        "http": {"addr": address},
-        "auth": {"htpasswd": {"realm": "lab", "path": str(tmp_path / "htpasswd")}},
-        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "data")}},
-    }
-    (tmp_path / "config").write_text(json.dumps(settings))
-    auth = {layout.SPARE_REGISTRY: {"auth": base64.b64encode(b"ramet:open sesame").decode()}}
-    secret = ramet.secret(**{".dockerconfigjson": json.dumps({"auths": auth})})
-    program = layout.CACHE / "registry/usr/bin/docker-registry"
-    log = tmp_path / "log"
-    with log.open("w") as out, lab.server(program, "serve", tmp_path / "config", stdout=out):
-        yield [{"name": secret}], log
 
 
 @pytest.mark.last

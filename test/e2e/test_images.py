@@ -8,6 +8,7 @@ import pytest
 
 import lab
 from ramet_lab import layout
+from sandboxes import Namespace
 
 IMAGE = f"{layout.REGISTRY}/layered:latest"
 
@@ -86,3 +87,18 @@ def test_commands_get_the_images_user_environment_and_directory(sandbox):
     assert sandbox.sh('echo "$(id -u):$(id -g) $PWD $FROM_IMAGE"') == "1000:2000 /home a=b"
     flags = ["--user", "root", "--workdir", "/tree", "--env", "FROM_IMAGE=no"]
     assert sandbox.sh('echo "$(id -u) $PWD $FROM_IMAGE"', flags=flags) == "0 /tree no"
+
+
+def test_a_private_image_that_one_namespace_has_is_not_served_to_another(ramet, private_registry):
+    pull_secrets, _ = private_registry
+    image = f"{layout.SPARE_REGISTRY}/team/private"
+    copy = ["skopeo", "copy", "--src-tls-verify=false", "--dest-tls-verify=false"]
+    copy += ["--dest-creds=ramet:open sesame", f"docker://{lab.BUSYBOX}", f"docker://{image}"]
+    lab.wait_for(lambda: lab.net(*copy), "the registry")
+    digest = ramet.start(image, imagePullSecrets=pull_secrets).status()["imageDigest"]
+
+    other = Namespace("other")
+    for reference in image, f"{image}@{digest}":
+        refused = other.start(reference, wait=False).wait_reason("ImagePullFailed")
+        assert "authentication required" in refused["message"]
+    other.clean_up()

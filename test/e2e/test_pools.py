@@ -7,7 +7,6 @@ import pytest
 
 import lab
 from ramet_lab import layout, programs
-from ramet_lab.processes import Daemon
 from sandboxes import Pool, Sandbox, each, manifest
 
 TEMPLATE = {
@@ -141,7 +140,7 @@ def test_fifty_claims_at_once_while_the_leader_is_killed(ramet):
                 creator.stdin.close()
                 for _ in range(25):
                     creator.stdout.readline()
-                Daemon("operator").kill()
+                lab.kill("operator")
                 creator.stdout.read()
             assert "Pending" in phases()
             lab.wait_for(lambda: phases() == ["Running"] * 50, "every claim to run", 900)

@@ -3,7 +3,6 @@
 import pytest
 
 import lab
-from ramet_lab import layout, nodes
 from sandboxes import COUNTER, count_of, counts_on, each
 
 pytestmark = [pytest.mark.last, pytest.mark.soak, pytest.mark.timeout(1800)]
@@ -81,7 +80,7 @@ def test_a_drain_moves_sandboxes_branches_and_fork_points(ramet):
         counts_on(counter, counted)
         assert "Moved" in [event["reason"] for event in counter.events()]
 
-        nodes.cut_power(layout.ALL_NODES[0])
+        lab.kill("node-1")
         try:
             lab.wait_for(lambda: branch.status()["nodes"] == ["node-2"], "the node to be missed")
             ramet.cli("resume", sleeper.name)
@@ -94,6 +93,6 @@ def test_a_drain_moves_sandboxes_branches_and_fork_points(ramet):
 
 def test_a_killed_nodes_sandboxes_stop_being_ready_and_can_be_deleted(ramet):
     sandbox = ramet.start(lab.BUSYBOX, nodeSelector={"kubernetes.io/hostname": "node-2"})
-    nodes.cut_power(layout.ALL_NODES[1])
+    lab.kill("node-2")
     assert sandbox.wait_reason("NodeLost", timeout=120)["status"] == "False"
     sandbox.delete()

@@ -70,3 +70,19 @@ def test_alerts_and_the_dashboard_use_metrics_that_the_husk_has():
     used = {name.removesuffix("_bucket") for name in re.findall(r"ramet_\w+", " ".join(queries))}
     source = (layout.CHECKOUT / "shim/husk/metrics.cc").read_text()
     assert used and used <= set(re.findall(r'"(ramet_\w+)"', source))
+
+
+def test_e2b_is_off_unless_asked_for_and_is_exposed_only_with_tls():
+    def arguments(found):
+        return found["Deployment", "ramet-operator"]["spec"]["template"]["spec"]["containers"][0][
+            "args"
+        ]
+
+    assert "--e2b" not in arguments(objects())
+    flag = "--set=e2b.enabled=true,e2b.domain=sbx.example,e2b.ingress.enabled=true"
+    assert "tlsSecretName" in template(flag, check=False).stderr
+    found = objects(flag + ",e2b.ingress.tlsSecretName=wildcard")
+    assert {"--e2b", "--e2b-domain=sbx.example"} < set(arguments(found))
+    ingress = found["Ingress", "ramet-gateway"]["spec"]
+    assert ingress["tls"] == [{"hosts": ["*.sbx.example"], "secretName": "wildcard"}]
+    assert ingress["rules"][0]["host"] == "*.sbx.example"

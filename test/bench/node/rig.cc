@@ -26,7 +26,7 @@ Rig::Rig(const husk::Options& options, const store::Image& image,
       branches_(commons()) {}
 
 Result<Rig*> Rig::Create(const husk::Options& options, const store::Image& image) {
-  TRY(husk::VmmProcess::MakeParentCgroup(options));
+  TRY(husk::Cgroup::MakeParent(options));
   Rig* rig = new Rig(options, image, TRY(husk::Networks::Create(options.network)));
   TRY(rig->journal_.ReadAll());
   TRY(rig->shelf_.Recover());

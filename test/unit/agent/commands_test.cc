@@ -112,11 +112,36 @@ TEST_F(Commands, WaitForASlowReaderAndLoseNothing) {
   EXPECT_EQ(Rest(slow).out.size(), 20'000'000);
 }
 
+TEST_F(Commands, AreNotSlowedForOneReaderByAnother) {
+  const Fd slow = Begin(Shell("until [ -e go ]; do sleep 0.01; done; head -c 20000000 /dev/zero"));
+  const Fd quick = Begin(Attach(Next(slow).started().pid()));
+  EXPECT_TRUE(Next(quick).has_started());
+  Must(WriteFile(Path("/work/go"), ""));
+  EXPECT_EQ(Rest(quick).out.size(), 20'000'000);
+  const Transcript cut = Rest(slow);
+  EXPECT_LT(cut.out.size(), 2 * Task::kMaxLagBytes);
+  EXPECT_EQ(cut.last.error().code(), agent::Error::RESOURCE_EXHAUSTED);
+}
+
+TEST_F(Commands, ThatFailBringOnACheckupWhoseNewsIsToldOnce) {
+  agent::Request request;
+  request.mutable_watch();
+  const Fd earlier_husk = Begin(request);
+  request.mutable_watch()->set_incidents(true);
+  const Fd husk = Begin(request);
+  for (const auto kind : {agent::Incident::OUT_OF_DISK, agent::Incident::OUT_OF_MEMORY}) {
+    machine_.incidents.push_back(kind);
+    Call(StartRequest({"false"}));
+    EXPECT_EQ(Next(husk).incident().kind(), kind);
+  }
+  EXPECT_TRUE(Silent(husk) && Silent(earlier_husk));
+}
+
 TEST_F(Commands, RunOnWithNoReaderAndKeepTheirLatestOutput) {
   const uint32_t pid = Next(Begin(Shell("seq 1000000; exit 7"))).started().pid();
   RunUntil([&] { return List().entries().empty(); });
   const Transcript result = Call(Attach(pid));
-  EXPECT_EQ(result.out.size(), Task::kBacklogBytes);
+  EXPECT_EQ(result.out.size(), Backlog::kMaxBytes);
   EXPECT_THAT(result.out, EndsWith("\n999999\n1000000\n"));
   EXPECT_EQ(result.last.exited().code(), 7);
   EXPECT_EQ(Call(Attach(pid)).last.error().code(), agent::Error::NOT_FOUND);

@@ -34,6 +34,7 @@ struct FakeMachine : Machine {
             {"address", true, [this] { return Do("address"); }}};
   }
   Result<bool> HasConnections() const override { return false; }
+  Incidents CheckVitals() override { return incidents; }
   bool HasFreshVolumes() const override { return fresh_volumes; }
   Result<> ReplaceFreshVolumes() override { return Do("volumes"); }
   Result<> SignalFork() override { return Do("signal"); }
@@ -44,6 +45,7 @@ struct FakeMachine : Machine {
   Strings actions;
   std::set<std::string> failing;
   bool fresh_volumes = false;
+  Incidents incidents;
 };
 
 inline void SetArgv(agent::Argv* argv, const Strings& args) {

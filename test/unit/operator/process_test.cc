@@ -64,9 +64,7 @@ TEST(Process, BadRequestsAreInvalid) {
 }
 
 TEST(Process, TerminalsAndOtherMethodsAreUnimplemented) {
-  EXPECT_EQ(CodeOf(Parse("Start", R"({"process": {"cmd": "a"}, "pty": {}})")), "unimplemented");
-  EXPECT_EQ(CodeOf(Parse("SendInput", R"({"input": {"pty": ""}})")), "unimplemented");
-  EXPECT_EQ(CodeOf(Parse("Update", "{}")), "unimplemented");
+  EXPECT_EQ(CodeOf(Parse("StreamInput", "{}")), "unimplemented");
 }
 
 TEST(Process, TheUserComesFromEitherHeader) {

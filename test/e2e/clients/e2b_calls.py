@@ -1,0 +1,275 @@
+"""e2b_calls.py CASE: runs check_CASE, through E2B's own Python packages."""
+
+import asyncio
+import contextlib
+import datetime
+import io
+import os
+import random
+import socket
+import sys
+import time
+
+import e2b
+import e2b_code_interpreter
+import httpx
+from e2b import PtySize, Sandbox, SandboxQuery, SandboxState
+from websockets.sync.client import connect
+
+TEMPLATE = "code-interpreter-v1"
+GATEWAY = os.environ["E2B_SANDBOX_URL"]
+
+# Answers any request with that request, and echoes one short WebSocket message.
+SERVER = r"""
+import base64, hashlib, re, socket
+server = socket.create_server(("127.0.0.1", 8000))
+print("listening", flush=True)
+while True:
+    client = server.accept()[0]
+    with client, client.makefile("rb") as stream:
+        head = b"".join(iter(stream.readline, b"\r\n"))
+        if key := re.search(rb"(?i)sec-websocket-key: (\S+)", head):
+            digest = hashlib.sha1(key[1] + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest()
+            client.sendall(b"HTTP/1.1 101 Go\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+                           b"Sec-WebSocket-Accept: " + base64.b64encode(digest) + b"\r\n\r\n")
+            size, mask = stream.read(2)[1] & 127, stream.read(4)
+            text = bytes(byte ^ mask[i % 4] for i, byte in enumerate(stream.read(size)))
+            client.sendall(bytes([0x81, size]) + text.upper() + b"\x88\0")
+        else:
+            length = re.search(rb"(?i)content-length: (\d+)", head)
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + head + stream.read(int(length[1]) if length else 0))
+"""
+
+
+@contextlib.contextmanager
+def raises(kind, words=""):
+    try:
+        yield
+    except kind as error:
+        assert words in str(error), error
+    else:
+        raise AssertionError(f"no {kind.__name__}")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+def listed(**query):
+    pages, found = Sandbox.list(SandboxQuery(**query), limit=1), []
+    while pages.has_next:
+        found += [each.sandbox_id for each in pages.next_items()]
+    return found
+
+
+def seconds_left(sandbox):
+    return (sandbox.get_info().end_at - datetime.datetime.now(datetime.UTC)).total_seconds()
+
+
+def check_life():
+    metadata = {"job name": "50% & é=1"}
+    sandbox = Sandbox.create(
+        TEMPLATE, timeout=600, metadata=metadata, envs={"MODE": "a b"}, idempotency_key="k"
+    )
+    again = Sandbox.create(
+        TEMPLATE, timeout=600, metadata=metadata, envs={"MODE": "a b"}, idempotency_key="k"
+    )
+    other = Sandbox.create(TEMPLATE, allow_internet_access=False)
+    info = sandbox.get_info()
+    assert again.sandbox_id == sandbox.sandbox_id and sandbox.is_running()
+    assert (info.template_id, info.metadata, info.cpu_count, info.memory_mb) == (
+        TEMPLATE,
+        metadata,
+        1,
+        512,
+    )
+    assert sorted(listed(template=TEMPLATE)) == sorted([sandbox.sandbox_id, other.sandbox_id])
+    assert listed(metadata=metadata) == [sandbox.sandbox_id] and 500 < seconds_left(sandbox) <= 600
+
+    counter = sandbox.commands.run("sleep 1000", background=True)
+    assert sandbox.pause() and not sandbox.pause() and not sandbox.is_running()
+    assert listed(state=[SandboxState.PAUSED]) == [sandbox.sandbox_id]
+    woken = Sandbox.connect(sandbox.sandbox_id, timeout=900)
+    assert counter.pid in [each.pid for each in woken.commands.list()] and seconds_left(woken) > 600
+    assert sandbox.commands.run("echo $MODE").stdout == "a b\n"
+
+    other.set_timeout(2)
+    eventually(lambda: not other.is_running())
+    assert sandbox.kill() and not sandbox.kill() and not sandbox.is_running()
+    with raises(e2b.NotFoundException):
+        sandbox.get_info()
+    with raises(e2b.SandboxException, "no SandboxPool or Branch"):
+        Sandbox.create()
+    with raises(e2b.SandboxException, "cpuCount is unimplemented"):
+        Sandbox.create(TEMPLATE, cpu_count=2)
+
+
+def check_forks_and_snapshots():
+    sandbox = Sandbox.create(TEMPLATE)
+    sandbox.files.write("/run/state", "before")
+    snapshot, forks = (
+        sandbox.create_snapshot(),
+        [*sandbox.fork(), *sandbox.fork(count=2, timeout=1000)],
+    )
+    sandbox.files.write("/run/state", "after")
+    assert [each.snapshot_id for each in sandbox.list_snapshots().next_items()] == [
+        snapshot.snapshot_id
+    ]
+    assert sandbox.kill()
+    copies = [*forks, Sandbox.create(snapshot.snapshot_id)]
+    assert [each.files.read("/run/state") for each in copies] == ["before"] * 4
+    assert len({each.files.read("/etc/machine-id") for each in copies}) == 4
+    assert forks[1].kill() and forks[2].is_running() and seconds_left(forks[2]) > 900
+    assert Sandbox.delete_snapshot(snapshot.snapshot_id) and not Sandbox.delete_snapshot(
+        snapshot.snapshot_id
+    )
+    with raises(e2b.SandboxException, "unimplemented"):
+        forks[0].get_metrics()
+
+
+def check_commands():
+    commands = Sandbox.create(TEMPLATE).commands
+    result = commands.run(
+        "echo $A $PWD $(id -un); echo err >&2", envs={"A": "b"}, cwd="/tmp", user="nobody"
+    )
+    assert (result.stdout, result.stderr, result.exit_code) == ("b /tmp nobody\n", "err\n", 0)
+    with raises(e2b.CommandExitException, "code 3"):
+        commands.run("exit 3")
+    with raises(e2b.TimeoutException):
+        commands.run("sleep 100", timeout=2)
+
+    reader = commands.run("tr a-z A-Z", background=True, stdin=True)
+    reader.disconnect()
+    again = commands.connect(reader.pid)
+    commands.send_stdin(reader.pid, "typed\n")
+    commands.close_stdin(reader.pid)
+    assert again.wait().stdout == "TYPED\n"
+    sleeper = commands.run("sleep 1000", background=True)
+    assert sleeper.kill() and not commands.kill(99999)
+    eventually(lambda: sleeper.pid not in [each.pid for each in commands.list()])
+
+
+def check_a_terminal_through_a_fork():
+    def finish(sandbox, handle, keys):
+        shown = []
+        sandbox.pty.send_stdin(handle.pid, keys + b"; exit\n")
+        handle.wait(on_pty=shown.append)
+        return b"".join(shown)
+
+    sandbox = Sandbox.create(TEMPLATE)
+    shell = sandbox.pty.create(PtySize(rows=30, cols=90), timeout=0)
+    sandbox.pty.send_stdin(shell.pid, b"kept=41; touch /set\n")
+    eventually(lambda: sandbox.files.exists("/set"))
+    (fork,) = sandbox.fork()
+    copy = fork.pty.connect(shell.pid)
+    fork.pty.resize(shell.pid, PtySize(rows=50, cols=100))
+    assert b"42 50 100" in finish(fork, copy, b"echo $((kept += 1)) $(stty size)")
+    assert b"43 30 90" in finish(sandbox, shell, b"echo $((kept += 2)) $(stty size)")
+
+
+def check_files():
+    files = Sandbox.create(TEMPLATE).files
+    data = random.Random(1).randbytes(9 << 20)
+    assert files.write("/w/a b/é", io.BytesIO(data)).path == "/w/a b/é"
+    assert files.read("/w/a b/é", format="bytes") == data
+    assert (
+        len(files.write_files([{"path": f"/w/{name}", "data": name} for name in ("one", "two")]))
+        == 2
+    )
+    assert files.write("/w/one", "").name == "one" and files.read("/w/one") == ""
+    assert files.make_dir("/w/new/deep") and not files.make_dir("/w/new")
+    assert files.rename("/w/two", "/w/new/three").name == "three" and not files.exists("/w/two")
+    assert [each.name for each in files.list("/w")] == ["a b", "new", "one"]
+    assert "/w/new/three" in [each.path for each in files.list("/w", depth=2)]
+    info = files.get_info("/w/new/three")
+    assert (info.size, info.mode, info.permissions, info.owner) == (3, 0o644, "-rw-r--r--", "root")
+    files.write("/tmp/own", "x", user="nobody")
+    assert files.get_info("/tmp/own").owner == "nobody"
+    with raises(e2b.InvalidArgumentException, "Permission denied"):
+        files.write("/w/one", "x", user="nobody")
+    with raises(e2b.NotFoundException):
+        files.read("/w/absent")
+
+    watch, seen = files.watch_dir("/w", recursive=True), set()
+    files.write("/w/fresh/file", "x")
+    files.remove("/w/new")
+
+    def all_seen():
+        seen.update((event.name, event.type.value) for event in watch.get_new_events())
+        return {("fresh/file", "create"), ("new/three", "remove"), ("new", "remove")} <= seen
+
+    eventually(all_seen)
+    watch.stop()
+
+
+def check_the_async_client():
+    async def main():
+        sandbox, events = await e2b.AsyncSandbox.create(TEMPLATE), asyncio.Queue()
+        watch = await sandbox.files.watch_dir("/tmp", events.put_nowait)
+        assert (await sandbox.commands.run("echo hi | tee /tmp/made")).stdout == "hi\n"
+        event = await asyncio.wait_for(events.get(), 60)
+        assert (event.name, event.type.value) == ("made", "create")
+        await watch.stop()
+        assert await sandbox.kill()
+
+    asyncio.run(main())
+
+
+def check_ports():
+    def start_server(**options):
+        sandbox = Sandbox.create(TEMPLATE, **options)
+        sandbox.files.write("/server.py", SERVER)
+        assert (
+            "listening"
+            in next(iter(sandbox.commands.run("python3 /server.py", background=True)))[0]
+        )
+        return sandbox
+
+    sandbox, public = start_server(), start_server(network={"allow_public_traffic": True})
+    token = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
+    host = {"Host": sandbox.get_host(8000)}
+    echoed = httpx.put(
+        f"{GATEWAY}/a%20b?c", headers=host | token, content=b"x" * 300_000, timeout=60
+    ).text
+    assert echoed.startswith("PUT /a%20b?c HTTP/1.1") and echoed.endswith("\n" + "x" * 300_000)
+    assert sandbox.traffic_access_token not in echoed
+    assert httpx.get(GATEWAY, headers=host).status_code == 401
+    assert (
+        httpx.get(GATEWAY, headers={"Host": public.get_host(8000)}, timeout=60).status_code == 200
+    )
+    for each in sandbox, public:
+        agent = {"Host": each.get_host(49983), "X-Access-Token": each.traffic_access_token, **token}
+        assert httpx.get(f"{GATEWAY}/files?path=/server.py", headers=agent).status_code == 401
+    closed = httpx.get(GATEWAY, headers={"Host": sandbox.get_host(8001), **token}, timeout=60)
+    assert closed.status_code == 502 and "port 8001" in closed.text
+
+    url = httpx.URL(GATEWAY)
+    line = socket.create_connection((url.host, url.port))
+    with connect(
+        f"ws://{sandbox.get_host(8000)}/", sock=line, additional_headers=token
+    ) as websocket:
+        websocket.send("hello")
+        assert websocket.recv(60) == "HELLO"
+
+
+def check_run_code():
+    sandbox = e2b_code_interpreter.Sandbox.create()
+    ran = sandbox.run_code(
+        "import os; total = 40; print('hi', os.environ['A']); total + 1", envs={"A": "b"}
+    )
+    assert (ran.text, ran.logs.stdout) == ("41", ["hi b\n"])
+    (fork,) = sandbox.fork()
+    assert (
+        fork.run_code("total += 2; total").text == "42" and sandbox.run_code("total").text == "40"
+    )
+    assert sandbox.run_code("1 / 0").error.name == "ZeroDivisionError"
+    with raises(e2b.TimeoutException):
+        sandbox.run_code("while True: pass", timeout=2)
+    assert sandbox.run_code("total").text == "40"
+
+
+globals()[f"check_{sys.argv[1]}"]()
+print("passed")

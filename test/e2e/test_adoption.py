@@ -1,0 +1,107 @@
+"""What a new husk makes of what the last one left, and what ends without an owner."""
+
+import subprocess
+import time
+
+import pytest
+
+import lab
+from sandboxes import COUNTER, count_of, counts_on
+
+pytestmark = pytest.mark.last
+
+KILL_THE_HUSK = 'kill -KILL "$(cat /run/husk.pid)"'
+# A suspension holds its guest paused for as long as the husk writes.
+KILL_IN_A_PAUSE = f"""
+echo watching
+until find /data/state/saved -name draft -size +64k 2>/dev/null | grep -q .; do :; done
+{KILL_THE_HUSK}
+"""
+KILL_IN_A_FORK = f"""
+echo watching
+while set -- /run/ramet/captures/*.spare; [ ! -e "$1" ]; do :; done
+sleep 0.03
+{KILL_THE_HUSK}
+"""
+
+
+def with_its_vmm(make):
+    others = lab.vmm_pids()
+    sandbox = make()
+    (pid,) = lab.vmm_pids() - others
+    return sandbox, pid
+
+
+def record_of(sandbox):
+    return f"/run/ramet/vms/{sandbox.namespace.name}_{sandbox.get()['metadata']['uid']}"
+
+
+def kill_the_husk_while(script, act):
+    argv = [lab.HACK_LAB, "node", "timeout", "120", "sh", "-c", script]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as killer:
+        assert killer.stdout.readline() == "watching\n"
+        result = act()
+    assert killer.returncode == 0
+    return result
+
+
+def test_corrupt_records_kill_no_vm_and_dead_vms_are_reaped(ramet):
+    damaged = ramet.start(lab.BUSYBOX, command=COUNTER)
+    (ruined, spared), (dead, killed) = with_its_vmm(damaged.fork), with_its_vmm(damaged.fork)
+    counted, address = count_of(damaged), damaged.status()["address"]
+    cgroup = lab.node("cut", "-d:", "-f3", f"/proc/{killed}/cgroup").strip()
+    record = record_of(ruined)
+    try:
+        script = f'{KILL_THE_HUSK}; kill -KILL "$1"; shift; echo rubbish | tee "$@"'
+        lab.node("sh", "-ec", script, "sh", killed, record_of(damaged), record, f"{record}.spare")
+        lab.restart("husk")
+
+        dead.wait_reason("GuestExited")
+        left = f"ls -d /sys/fs/cgroup{cgroup} /run/ramet/vmms/{cgroup.rpartition('/')[2]} || true"
+        assert lab.node("sh", "-c", left) == ""
+        counts_on(damaged, counted)
+        assert damaged.status()["address"] == address and address in damaged.sh("ip address")
+        ruined.wait_reason("VMLost")
+        assert spared in lab.vmm_pids() and f"{record} is corrupt" in lab.logs("husk")
+        assert damaged.fork().status()["address"] != ruined.status()["address"]
+    finally:
+        lab.node("rm", record)
+        lab.restart("husk")
+    assert spared not in lab.vmm_pids()
+
+
+def test_a_source_runs_on_when_its_husk_dies_in_a_pause(ramet):
+    source = ramet.start(lab.BUSYBOX, command=COUNTER)
+    source.sh("head -c 6m /dev/urandom >/run/noise")
+
+    def runs_without_a_husk():
+        time.sleep(3)
+        lab.restart("husk")
+        # Whatever it has counted, it counted by itself: no husk thaws or resumes a guest.
+        counts_on(source, count_of(source))
+
+    fork = kill_the_husk_while(KILL_IN_A_FORK, lambda: source.fork(wait=False))
+    runs_without_a_husk()
+    lab.wait_for(lambda: fork.status()["phase"] == "Failed", "the fork to be undone")
+    assert lab.metric("ramet_captures_total") == 0
+
+    kill_the_husk_while(KILL_IN_A_PAUSE, lambda: source.patch(suspend=True))
+    source.patch(suspend=False)
+    runs_without_a_husk()
+    assert lab.running_vms() == 1
+
+
+def test_a_vm_whose_object_is_gone_is_reaped(ramet):
+    sandbox, pid = with_its_vmm(lambda: ramet.start(lab.BUSYBOX))
+    selector = f"--field-selector=involvedObject.name={sandbox.get()['metadata']['uid']}"
+    lab.kill("operator")
+    try:
+        ramet.kubectl(
+            "patch", repr(sandbox), "--type=merge", "-p", '{"metadata":{"finalizers":[]}}'
+        )
+        sandbox.delete()
+    finally:
+        lab.restart("operator")
+    lab.wait_for(lambda: pid not in lab.vmm_pids(), "its VM to end")
+    (event,) = lab.wait_for(lambda: ramet.get("events", selector)["items"], "the Event")
+    assert event["reason"] == "OrphanReaped"

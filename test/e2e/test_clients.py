@@ -1,0 +1,149 @@
+"""Other people's clients, unmodified: E2B's SDKs and MCP's."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lab
+from ramet_lab import layout
+from sandboxes import Namespace, Pool, Sandbox
+
+CLIENTS = layout.CACHE / "clients"
+SCRIPTS = Path(__file__).with_name("clients")
+GATEWAY = f"http://{layout.HOST_ADDRESS}:8080"
+TEMPLATE = "code-interpreter-v1"
+
+
+def make_key(namespace):
+    key = f"e2b_{secrets.token_hex(20)}"
+    # As an editor would have saved it.
+    name = namespace.secret(key=f"\ufeff{key}\r\n")
+    namespace.kubectl("label", "secret", name, "ramet.dev/component=api-key")
+    return key
+
+
+@pytest.fixture(scope="module")
+def key(module_ramet):
+    module_ramet.kubectl("apply", "-f", layout.CHECKOUT / "examples/code-interpreter")
+    Pool(module_ramet, TEMPLATE).wait_ready()
+    yield make_key(module_ramet)
+    module_ramet.kubectl("delete", "sandboxpool", TEMPLATE, "--cascade=foreground")
+
+
+@pytest.fixture
+def client(ramet, key):
+    """Runs one in the lab's network, from which its vendor is out of reach."""
+
+    def run(program, *args, **env):
+        env = {"E2B_API_URL": GATEWAY, "E2B_SANDBOX_URL": GATEWAY, "E2B_API_KEY": key, **env}
+        settings = [f"{name}={value}" for name, value in env.items()]
+        return lab.net("env", "-i", *settings, CLIENTS / "bin" / program, *args)
+
+    yield run
+    ramet.kubectl("delete", "sandboxes,branches", "-l", "ramet.dev/e2b")
+
+
+@pytest.mark.parametrize(
+    "case", re.findall(r"^def check_(\w+)", (SCRIPTS / "e2b_calls.py").read_text(), re.MULTILINE)
+)
+def test_python(client, case):
+    assert client("python", "-B", SCRIPTS / "e2b_calls.py", case) == "passed\n"
+
+
+def test_javascript(client, tmp_path):
+    (tmp_path / "node_modules").symlink_to(CLIENTS / "npm/node_modules")
+    assert client("node", shutil.copy(SCRIPTS / "e2b_calls.mjs", tmp_path)) == "passed\n"
+
+
+def call(key, method, path, body=None, **headers):
+    flags = [
+        f"-H{name.replace('_', '-')}: {value}"
+        for name, value in {"X-API-Key": key, **headers}.items()
+    ]
+    flags += ["--json", json.dumps(body)] if body is not None else []
+    reply = lab.net(
+        "curl",
+        "-s",
+        "--noproxy",
+        "*",
+        f"-X{method}",
+        *flags,
+        "-w",
+        "\n%{http_code}",
+        GATEWAY + path,
+    )
+    text, _, status = reply.rpartition("\n")
+    return int(status), json.loads(text or "null")
+
+
+def test_a_key_opens_only_its_own_namespace(ramet, key):
+    path = f"/sandboxes/{ramet.start(lab.BUSYBOX).get()['metadata']['uid']}"
+    other = Namespace("other")
+    foreign = make_key(other)
+    assert lab.wait_for(lambda: call(foreign, "GET", "/v2/sandboxes") == (200, []), "the new key")
+    assert call(key, "GET", path)[0] == 200
+    for method, route in (
+        ("GET", path),
+        ("DELETE", path),
+        ("POST", f"{path}/fork"),
+        ("POST", f"{path}/connect"),
+    ):
+        assert call(foreign, method, route)[0] == 404
+    assert call(foreign, "POST", "/sandboxes", {"templateID": TEMPLATE})[0] == 404
+    assert call(key[:-1], "GET", path)[0] == 401
+    other.clean_up()
+    lab.wait_for(lambda: call(foreign, "GET", "/v2/sandboxes")[0] == 401, "its key to be revoked")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_retried_request_forks_once(ramet, key, client, count):
+    path = f"/sandboxes/{ramet.start(lab.BUSYBOX).get()['metadata']['uid']}/fork"
+    captures = lab.metric("ramet_captures_total")
+    first = call(key, "POST", path, {"count": count}, Idempotency_Key="once")
+    lab.restart("operator")
+    assert call(key, "POST", path, {"count": count}, Idempotency_Key="once") == first
+    assert first[0] == 201 and len({fork["sandbox"]["sandboxID"] for fork in first[1]}) == count
+    assert lab.metric("ramet_captures_total") == captures + 1
+    assert call(key, "POST", path, {"count": 3}, Idempotency_Key="once")[0] == 409
+
+
+def test_the_secret_gate_and_the_limits_hold(ramet, key, client):
+    reference = {"secretKeyRef": {"name": ramet.secret(key="private"), "key": "key"}}
+    holder = ramet.start(lab.BUSYBOX, env=[{"name": "KEY", "valueFrom": reference}])
+    path = f"/sandboxes/{holder.get()['metadata']['uid']}"
+    for route in "fork", "snapshots":
+        status, refusal = call(key, "POST", f"{path}/{route}", {})
+        assert status == 403 and "ramet.dev/secret-inheritance=inherit" in refusal["message"]
+    opt_in = json.dumps({"ramet.dev/secret-inheritance": "inherit"})
+    ramet.kubectl("annotate", repr(holder), f"ramet.dev/metadata={opt_in}")
+    (fork,) = call(key, "POST", f"{path}/fork", {})[1]
+    assert Sandbox(ramet, fork["sandbox"]["alias"]).sh("echo $KEY") == "private"
+
+    try:
+        lab.run("kubectl", "annotate", "namespace", ramet.name, "ramet.dev/max-sandboxes=2")
+        status, refusal = call(key, "POST", "/sandboxes", {"templateID": TEMPLATE})
+        assert status == 429 and "QuotaExceeded" in refusal["message"]
+    finally:
+        lab.run("kubectl", "annotate", "namespace", ramet.name, "ramet.dev/max-sandboxes-")
+    lab.wait_for(
+        lambda: len(ramet.get("sandboxes,branches", "-l", "ramet.dev/e2b")["items"]) == 1,
+        "refusals to go",
+    )
+
+
+def test_mcp(ramet):
+    names = [ramet.new_name(kind, "mcp") for kind in ("sandbox", "sandbox", "branch")]
+    script = [
+        CLIENTS / "bin/python",
+        "-B",
+        SCRIPTS / "mcp_calls.py",
+        ramet.name,
+        lab.BUSYBOX,
+        *names,
+    ]
+    assert lab.run(*script, env={"KUBECONFIG": os.environ["KUBECONFIG"]}).stdout == "passed\n"

@@ -1,0 +1,19 @@
+# The program <name>_fuzzer, which a checked build runs that many times from a fixed seed.
+function(ramet_fuzzer name runs)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "DEPS;SEEDS")
+  list(JOIN arg_SEEDS , seeds)
+  ramet_check(${name}_fuzzer SOURCES ${name}.cc DEPS ${arg_DEPS}
+              ARGS -seed=1 -runs=${runs} -max_len=4096 -len_control=10 -timeout=60 -close_fd_mask=2
+                   -seed_inputs=${seeds})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+endfunction()
+
+file(GLOB saved ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/blobs/sha256/*
+     ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/index.json)
+
+ramet_fuzzer(agent 20000 DEPS agent husk operator)
+ramet_fuzzer(devices 20000 DEPS vmm protobuf-lite)
+ramet_fuzzer(gateway 20000 DEPS operator)
+ramet_fuzzer(network 50000 DEPS husk_network)
+ramet_fuzzer(snapshot 10000 DEPS husk SEEDS ${saved})
+ramet_fuzzer(vsock 10000 DEPS vmm protobuf-lite)
