@@ -158,7 +158,7 @@ Parsed<std::string> Exchange::ReadBody() const {
   if (reader == nullptr) return body;
   if (request.is_multipart_form_data() ||
       request.get_header_value_u64("Content-Length") > kMaxRequestBytes || !(*reader)(append)) {
-    return Invalid("the body must be JSON, whole, and of at most 3 MiB");
+    return Invalid("the body must be JSON, whole, uncompressed and of at most 3 MiB");
   }
   return body;
 }

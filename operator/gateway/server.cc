@@ -112,6 +112,17 @@ class Socket final : public httplib::Stream, public Wire {
   bool taken_ = false;
 };
 
+// httplib takes "identity" for an unknown compression. And after a POST or DELETE that has no body,
+// it would drain the next request as one.
+void Normalize(httplib::Request& request) {
+  if (request.get_header_value("Content-Encoding") == "identity") {
+    request.headers.erase("Content-Encoding");
+  }
+  if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding")) {
+    request.set_header("Content-Length", "0");
+  }
+}
+
 class Server final : public httplib::Server {
   bool process_and_close_socket(socket_t fd) override {
     // A stream can be silent for days, so only the kernel can tell that its client has gone.
@@ -123,7 +134,7 @@ class Server final : public httplib::Server {
     int port = 0;
     socket.get_remote_ip_and_port(peer, port);
     for (bool closed = false; !closed && socket.AwaitRequest(); closed |= is_surplus) {
-      if (!process_request(socket, peer, port, "", 0, is_surplus, closed, nullptr)) break;
+      if (!process_request(socket, peer, port, "", 0, is_surplus, closed, Normalize)) break;
     }
     current = nullptr;
     return true;

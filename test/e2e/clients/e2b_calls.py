@@ -37,7 +37,8 @@ while True:
             client.sendall(bytes([0x81, size]) + text.upper() + b"\x88\0")
         else:
             length = re.search(rb"(?i)content-length: (\d+)", head)
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + head + stream.read(int(length[1]) if length else 0))
+            body = stream.read(int(length[1]) if length else 0)
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + head + body)
 """
 
 
