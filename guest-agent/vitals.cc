@@ -21,8 +21,11 @@ uint64_t Count(const std::string& path, std::string_view label) {
   return at == std::string::npos ? 0 : std::strtoull(&(*text)[at + label.size()], nullptr, 10);
 }
 
+// Since it last did, however slowly.
 bool Rose(uint64_t& last, uint64_t now, uint64_t by = 1) {
-  return now >= std::exchange(last, now) + by;
+  if (now < last + by) return false;
+  last = now;
+  return true;
 }
 
 bool IsFull(const std::string& mount) {

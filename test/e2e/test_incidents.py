@@ -28,7 +28,14 @@ def incidents(sandbox):
     return [incident["reason"] for incident in sandbox.status().get("incidents", [])]
 
 
-@pytest.mark.parametrize("reason", EXCESSES)
+# Each byte on the console is an exit, so a flood takes an emulated node a minute.
+@pytest.mark.parametrize(
+    "reason",
+    [
+        pytest.param(name, marks=[pytest.mark.soak] if "Console" in name else [])
+        for name in EXCESSES
+    ],
+)
 def test_an_excess_is_named_and_stays_in_its_guest(small, reason):
     wild, counted = small.fork(), count_of(small)
     assert wild.exec("sh", "-c", EXCESSES[reason], check=False).returncode != 0
@@ -46,7 +53,7 @@ def test_a_panic_ends_only_its_guest_and_its_words_stay_text(small):
     assert "Kernel panic" in wild.wait_reason("GuestExited")["message"]
 
     liar = small.fork()
-    words = "Kernel panic \\033[2J\\377%9000s"
+    words = "Kernel panic \\033[2J\\377%2000s"
     liar.exec("sh", "-c", f"printf '{words}' >/dev/console; sleep 1; poweroff -f", check=False)
     message = liar.wait_reason("GuestExited")["message"]
     assert message.isascii() and message.isprintable() and len(message) < 1000
@@ -54,8 +61,9 @@ def test_a_panic_ends_only_its_guest_and_its_words_stay_text(small):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(1800)
 def test_a_console_log_has_a_bound(small):
     wild = small.fork()
-    wild.sh("yes flood | head -c 300000 >/dev/console")
+    wild.sh("yes flood | head -c 300000 >/dev/console", timeout=1500)
     sizes = lab.node("find", "/run/ramet/vmms", "-name", "log", "-printf", "%s\n").split()
     assert 32 << 10 <= max(map(int, sizes)) <= 256 << 10
