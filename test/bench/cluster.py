@@ -69,11 +69,23 @@ class Api:
         token = base64.b64decode(json.loads(self.call("GET", path))["data"]["token"])
         return {"E2b-Sandbox-Id": sandbox["metadata"]["uid"], "X-Access-Token": token}
 
-    def run(self, credentials, program, *args):
-        request = json.dumps({"process": {"cmd": program, "args": args}, "stdin": False}).encode()
+    @staticmethod
+    def _streaming(credentials, method, message):
+        request = json.dumps(message).encode()
         chunks = iter([struct.pack(">BI", 0, len(request)) + request])
         headers = {"Content-Type": "application/connect+json", **credentials}
-        stream = self.call("POST", f"{GATEWAY}/process.Process/Start", chunks, headers)
+        return "POST", f"{GATEWAY}/process.Process/{method}", chunks, headers
+
+    def attach(self, credentials, pid):
+        """A connection that waits for the output of that process."""
+        request = self._streaming(credentials, "Connect", {"process": {"pid": pid}})
+        connection, response = self._open(*request)
+        assert b"event" in response.read(struct.unpack(">BI", response.read(5))[1])
+        return connection
+
+    def run(self, credentials, program, *args):
+        message = {"process": {"cmd": program, "args": args}, "stdin": False}
+        stream = self.call(*self._streaming(credentials, "Start", message))
         events = []
         while stream:
             end = 5 + struct.unpack_from(">BI", stream)[1]
@@ -134,6 +146,20 @@ def create_to_ready(api, source):
     return millis, sum(float(timings[part].removesuffix("ms")) for part in ("capture", "total"))
 
 
+def commands_beside_streams(api, source, count):
+    """Yields the time of each of some commands, while that many streams are open and idle."""
+    credentials = api.credentials(source.get())
+    pid = int(source.exec("sleep", "infinity", flags=["--detach"]).stdout)
+    streams = [api.attach(credentials, pid) for _ in range(count)]
+    for _ in range(20):
+        start = time.monotonic()
+        api.run(credentials, "/usr/bin/true")
+        yield millis_since(start)
+    source.sh('kill "$1"', str(pid))
+    for stream in streams:
+        stream.close()
+
+
 def measure(sample, rounds):
     namespace = Namespace("bench")
     try:
@@ -167,6 +193,9 @@ def measure(sample, rounds):
         for count, repeats in [(1, 2 * rounds), (16, (rounds + 1) // 2), (100, 1)]:
             for _ in range(repeats):
                 sample(f"apply_{count}.fork_ms", apply_to_commands(api, source, count))
+        for count in 0, 200:
+            for millis in commands_beside_streams(api, source, count):
+                sample(f"streams_{count}.command_ms", millis)
     finally:
         namespace.clean_up()
 

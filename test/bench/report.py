@@ -97,6 +97,8 @@ def targets(samples):
         "≤",
         1,
     )
+    beside_streams = ratio("streams_200.command_ms", "streams_0.command_ms")
+    yield "A command beside 200 idle streams ÷ beside none", beside_streams, "≤", 1.25
     yield (
         "A claim's first command ÷ three commands and a write",
         lambda: (

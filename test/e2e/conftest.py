@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 
 import pytest
 
@@ -15,6 +16,8 @@ HTPASSWD = "ramet:$2b$04$7C8DfNFC03NbewNUz4XHx.JYmG8wOaJutbjA/mPINMU4HFAHYsiUe\n
 
 
 def pytest_configure(config):
+    # A shell's background jobs ignore it, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "last: it costs the node its templates, so it runs late")
     config.addinivalue_line("markers", "soak: it is slow, so only `make soak` runs it")
 

@@ -12,7 +12,6 @@ import sys
 
 address, uid, token, pid = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
-PROCESS = json.dumps({"process": {"pid": int(pid)}}).encode()
 
 
 def post(method, body):
@@ -22,11 +21,17 @@ def post(method, body):
     return connection
 
 
-def attach():
-    return post("Connect", struct.pack(">BI", 0, len(PROCESS)) + PROCESS)
+def stream(method, message):
+    body = json.dumps(message).encode()
+    return post(method, struct.pack(">BI", 0, len(body)) + body)
 
 
-def first_message(response):
+def attach(count):
+    connections = [stream("Connect", {"process": {"pid": int(pid)}}) for _ in range(count)]
+    return [connection.getresponse() for connection in connections]
+
+
+def next_message(response):
     return json.loads(response.read(struct.unpack(">BI", response.read(5))[1]))
 
 
@@ -37,9 +42,13 @@ def unary(method, body):
 
 said = {"large": unary("List", b" " * (3 << 20) + b"{}")}
 
-streams = [connection.getresponse() for connection in [attach() for _ in range(512)]]
-said["streams"] = sum("event" in first_message(stream) for stream in streams)
-said["surplus"] = first_message(attach().getresponse())["error"]
+streams = attach(200)
+command = stream("Start", {"process": {"cmd": "sh", "args": ["-c", "exit 7"]}}).getresponse()
+said["command"] = [next_message(command) for _ in range(2)][-1]["event"]["end"]["exitCode"]
+command.read()
+streams += attach(312)
+said["streams"] = sum("event" in next_message(each) for each in streams)
+said["surplus"] = next_message(*attach(1))["error"]
 said["meanwhile"] = unary("List", b"{}")["status"]
 
 host, port = address.split(":")

@@ -15,7 +15,7 @@ def test_requests_streams_and_connections_have_limits(ramet):
     said = json.loads(lab.net("python3", crowd, f"{layout.HOST_ADDRESS}:8080", *who))
 
     assert said["large"]["status"] == 400 and "3 MiB" in said["large"]["message"]
-    assert (said["streams"], said["meanwhile"]) == (512, 200)
+    assert (said["command"], said["streams"], said["meanwhile"]) == (7, 512, 200)
     assert said["surplus"]["code"] == "resource_exhausted" and "512" in said["surplus"]["message"]
     assert said["crowded"]["status"] == 429 and "4096" in said["crowded"]["message"]
     lab.wait_for(lambda: sandbox.sh("echo free") == "free", "the streams to be let go")
