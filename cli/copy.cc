@@ -12,7 +12,7 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kExamples =
+constexpr const char* kCopyExamples =
     R"(  # In and out. As with cp -r, it goes into the destination if that is a directory
   kubectl ramet cp ./src agent:/work
   kubectl ramet cp try-3:/work/results .
@@ -67,8 +67,8 @@ class Tally {
   Deadline next_ = After(kProgressInterval);
 };
 
-Result<> Download(const Gateway& gateway, agent::Errand asked, const Location& from,
-                  const Location& to, Tally& tally) {
+Result<> CopyOut(const Gateway& gateway, agent::Errand asked, const Location& from,
+                 const Location& to, Tally& tally) {
   // Not setuid, which would be this user's.
   tree::Writer writer = TRY(tree::Writer::Create(to.path, from.name(), ACCESSPERMS));
   asked.set_kind(agent::Errand::READ_TREE);
@@ -83,7 +83,7 @@ Result<> Download(const Gateway& gateway, agent::Errand asked, const Location& f
   return writer.Take(end);
 }
 
-Result<> Upload(const Gateway& gateway, agent::Errand asked, const Location& from,
+Result<> CopyIn(const Gateway& gateway, agent::Errand asked, const Location& from,
                 const Location& to, Tally& tally) {
   TRY(tree::Describe(from.path));
   asked.set_kind(agent::Errand::WRITE_TREE);
@@ -105,7 +105,7 @@ class Copy : public Command {
   Usage Describe() override {
     return {"cp",
             "Copy files and directories into or out of a sandbox",
-            kExamples,
+            kCopyExamples,
             {{"FROM", "", "A path here, or SANDBOX:PATH", &from_},
              {"TO", "", "The other of the two", &to_},
              {"-u,--user", "USER[:GROUP]",
@@ -123,7 +123,7 @@ class Copy : public Command {
     agent::Errand asked;
     asked.set_user(user_.value_or(""));
     Tally tally;
-    TRY((to.sandbox.empty() ? Download : Upload)(gateway, asked, from, to, tally));
+    TRY((to.sandbox.empty() ? CopyOut : CopyIn)(gateway, asked, from, to, tally));
     if (globals.output) TRY(Write(1, Render(tally.Summary(), *globals.output)));
     return 0;
   }

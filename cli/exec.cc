@@ -12,7 +12,7 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kExamples =
+constexpr const char* kExecExamples =
     R"(  # The command follows "--". No shell is involved unless you name one
   kubectl ramet exec agent -- ls -l /
   kubectl ramet exec agent --timeout 5m --workdir /src -- sh -c 'make && make test'
@@ -36,7 +36,7 @@ class Exec : public Command {
     return {
         .name = "exec",
         .summary = "Run a command in a sandbox",
-        .examples = kExamples,
+        .examples = kExecExamples,
         .options =
             {
                 {"NAME", "", "The sandbox; the command follows, after --", &name_, false},

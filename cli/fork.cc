@@ -12,7 +12,7 @@ namespace {
 
 using kube::Json;
 
-constexpr const char* kExamples = R"(  # Eight copies of one instant, try-0 to try-7
+constexpr const char* kForkExamples = R"(  # Eight copies of one instant, try-0 to try-7
   kubectl ramet fork agent --replicas 8 --name try
 
   # One copy that ends after an hour, and a command in it
@@ -29,7 +29,7 @@ class Fork : public Command {
   Usage Describe() override {
     Usage usage{"fork",
                 "Fork a running sandbox",
-                kExamples,
+                kForkExamples,
                 {{"SOURCE", "", "The sandbox to fork", &source_},
                  {"--name", "NAME", "By default the source's, with a random ending", &name_}}};
     launcher_.AddOptions(usage);

@@ -5,7 +5,7 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kExamples =
+constexpr const char* kLogsExamples =
     R"(  # The latest 64 KiB from the sandbox's own command, and then whatever follows
   kubectl ramet logs agent -f
 
@@ -17,7 +17,7 @@ class Logs : public Command {
   Usage Describe() override {
     return {"logs",
             "Print the output of a sandbox's command, or its console",
-            kExamples,
+            kLogsExamples,
             {{"NAME", "", "The sandbox", &name_},
              {"-f,--follow", "", "Go on until the command has exited", &follow_},
              {"--console", "", "The guest's serial console", &console_}}};

@@ -13,7 +13,7 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kExamples = R"(  kubectl ramet port-forward db 5432 &
+constexpr const char* kForwardExamples = R"(  kubectl ramet port-forward db 5432 &
   psql -h localhost
 
   # Port 8080 here to 80 there, and any free port to 9000
@@ -97,7 +97,7 @@ class PortForward : public Command {
   Usage Describe() override {
     return {"port-forward",
             "Lead TCP ports here to a sandbox's",
-            kExamples,
+            kForwardExamples,
             {{"NAME", "", "The sandbox", &name_},
              {"PORTS", "", "Each is PORT, or HERE:THERE", &ports_},
              {"--address", "IP", "Listen there, and not on 127.0.0.1", &address_}}};

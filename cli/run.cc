@@ -9,7 +9,7 @@ namespace {
 
 using kube::Json;
 
-constexpr const char* kExamples = R"(  # From an image, with its own command or with yours
+constexpr const char* kRunExamples = R"(  # From an image, with its own command or with yours
   kubectl ramet run agent --image python:3.12-slim --memory 1Gi
   kubectl ramet run web --image python:3.12-slim --ready http:8000/ -- python3 -m http.server
 
@@ -25,7 +25,7 @@ class Start : public Command {
   Usage Describe() override {
     Usage usage{"run",
                 "Start a sandbox from an image, a pool or a Branch",
-                kExamples,
+                kRunExamples,
                 {{"NAME", "", "For the new sandbox", &name_},
                  {"--image", "IMAGE", "An OCI reference", &image_},
                  {"--pool", "NAME", "A SandboxPool", &pool_},

@@ -12,7 +12,7 @@ namespace {
 using kube::Json;
 using kube::StringAt;
 
-constexpr const char* kExamples = R"(  kubectl ramet top -l ramet.dev/group=try
+constexpr const char* kTopExamples = R"(  kubectl ramet top -l ramet.dev/group=try
 
 UNIQUE is the memory that deleting it would free, and SHARED is what others hold too.
 SHARE is its even part of that. DISK is what it has written since it started or was forked.)";
@@ -39,7 +39,7 @@ class Top : public Command {
   Usage Describe() override {
     return {"top",
             "Show each sandbox's unique and shared memory",
-            kExamples,
+            kTopExamples,
             {{"NAME", "", "Only this sandbox", &name_, false},
              {"-l,--selector", "LABELS", "Only those with these labels", &labels_}}};
   }

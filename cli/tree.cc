@@ -13,7 +13,7 @@ namespace {
 using kube::Json;
 using kube::StringAt;
 
-constexpr const char* kExamples = R"(  kubectl ramet tree
+constexpr const char* kTreeExamples = R"(  kubectl ramet tree
   kubectl ramet tree agent
   kubectl ramet tree branch/good
 
@@ -92,7 +92,7 @@ class Tree : public Command {
   Usage Describe() override {
     return {"tree",
             "Draw which sandboxes and Branches come from which",
-            kExamples,
+            kTreeExamples,
             {{"NAME", "", "Only this one, and what comes from it", &name_, false}}};
   }
 

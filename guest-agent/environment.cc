@@ -87,9 +87,10 @@ Result<> Environment::WriteSecret(const agent::SecretFile& file, const User& own
 }
 
 Result<Launch> Environment::Prepare(const agent::ProcessConfig& config) const {
+  User user = TRY(FindUser(root_, config.user().empty() ? user_ : config.user()));
   Launch launch{.argv = {config.argv().args().begin(), config.argv().args().end()},
                 .directory = root_ + Resolve(directory_, config.working_directory()),
-                .user = TRY(FindUser(root_, config.user().empty() ? user_ : config.user()))};
+                .user = std::move(user)};
   if (std::ranges::any_of(launch.argv, HasNul) || HasNul(launch.directory)) {
     return Fail("the command or its working directory contains a NUL byte");
   }

@@ -11,7 +11,7 @@ namespace ramet::op {
 namespace {
 
 constexpr const char* kOwnName = "ramet-snapshot-key";
-constexpr const char* kComponent = "snapshot-key";
+constexpr const char* kKeyComponent = "snapshot-key";
 constexpr size_t kKeyBytes = 32;
 
 }  // namespace
@@ -22,7 +22,7 @@ Keys::Secret::Secret(const kube::Json& json)
 Keys::Keys(const kube::Client& client)
     : client_(client),
       secrets_(client,
-               {.resource = kube::kSecrets, .labels = Cat(kComponentLabel, "=", kComponent)},
+               {.resource = kube::kSecrets, .labels = Cat(kComponentLabel, "=", kKeyComponent)},
                {.index = [](const Secret& secret) { return std::vector{secret.ns}; },
                 .on_error = LogError}) {}
 
@@ -43,12 +43,13 @@ husk::Keys Keys::Find(const std::string& ns) const {
 
 Result<husk::Keys> Keys::Ensure(const std::string& ns) {
   if (!secrets_.Get(kube::KeyOf(ns, kOwnName))) {
+    const std::string key = TRY(RandomBytes(kKeyBytes));
     const kube::Json secret{
         {"apiVersion", "v1"},
         {"kind", "Secret"},
-        {"metadata", {{"name", kOwnName}, {"labels", {{kComponentLabel, kComponent}}}}},
+        {"metadata", {{"name", kOwnName}, {"labels", {{kComponentLabel, kKeyComponent}}}}},
         {"immutable", true},
-        {"data", {{"key", http::EncodeBase64(TRY(RandomBytes(kKeyBytes)))}}}};
+        {"data", {{"key", http::EncodeBase64(key)}}}};
     secrets_.Remember(TRY(client_.Create(kube::kSecrets, ns, secret).In("make a key")));
   }
   return Find(ns);

@@ -9,7 +9,7 @@ namespace {
 
 using kube::Json;
 
-constexpr const char* kComponent = "ports";
+constexpr const char* kPortsComponent = "ports";
 
 std::string SliceName(const Sandbox& sandbox) {
   return Cat(sandbox.name, "-", sandbox.uid.substr(0, 8));
@@ -21,7 +21,7 @@ Json Shell(const kube::Resource& resource, const char* kind, const std::string& 
           {"kind", kind},
           {"metadata",
            {{"name", name},
-            {"labels", {{kComponentLabel, kComponent}}},
+            {"labels", {{kComponentLabel, kPortsComponent}}},
             {"ownerReferences", Json::array({OwnerReference(sandbox, Sandbox::kKind)})}}}};
 }
 
@@ -32,7 +32,7 @@ Json Encode(const std::vector<Port>& ports) {
 }
 
 kube::Selector Ours(const kube::Resource& resource) {
-  return {.resource = resource, .labels = Cat(kComponentLabel, "=", kComponent)};
+  return {.resource = resource, .labels = Cat(kComponentLabel, "=", kPortsComponent)};
 }
 
 auto TellOwner(const std::function<void(const std::string&)>& tell) {

@@ -47,6 +47,7 @@ Result<> Tokens::Start(Deadline deadline) {
 Result<std::string> Tokens::Ensure(const kube::Object& owner, const char* kind) {
   const std::string name = SecretName(owner);
   if (secrets_.Get(kube::KeyOf(owner.ns, name))) return name;
+  const std::string token = Hex(TRY(RandomBytes(kTokenBytes)));
   const Json secret{{"apiVersion", "v1"},
                     {"kind", "Secret"},
                     {"metadata",
@@ -54,7 +55,7 @@ Result<std::string> Tokens::Ensure(const kube::Object& owner, const char* kind) 
                       {"labels", {{kComponentLabel, "token"}}},
                       {"ownerReferences", Json::array({OwnerReference(owner, kind)})}}},
                     {"immutable", true},
-                    {"stringData", {{"token", Hex(TRY(RandomBytes(kTokenBytes)))}}}};
+                    {"stringData", {{"token", token}}}};
   secrets_.Remember(TRY(client_.Create(kube::kSecrets, owner.ns, secret)));
   return name;
 }

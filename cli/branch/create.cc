@@ -10,7 +10,7 @@
 namespace ramet::cli {
 namespace {
 
-constexpr const char* kExamples = R"(  # A checkpoint that pruning leaves alone
+constexpr const char* kCreateExamples = R"(  # A checkpoint that pruning leaves alone
   kubectl ramet branch create agent --name good --keep
 
   # One that outlives its node
@@ -18,12 +18,12 @@ constexpr const char* kExamples = R"(  # A checkpoint that pruning leaves alone
 
 It waits until the Branch is Ready, and prints its name.)";
 
-class Create : public Command {
+class BranchCreate : public Command {
  public:
   Usage Describe() override {
     return {"branch create",
             "Checkpoint a sandbox",
-            kExamples,
+            kCreateExamples,
             {{"SOURCE", "", "A running or suspended sandbox", &source_},
              {"--name", "NAME", "By default the source's, with a random ending", &name_},
              {"--label", "NAME=VALUE", "A label; repeatable", &labels_},
@@ -68,6 +68,6 @@ class Create : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> BranchCreateCommand() { return std::make_unique<Create>(); }
+std::unique_ptr<Command> BranchCreateCommand() { return std::make_unique<BranchCreate>(); }
 
 }  // namespace ramet::cli

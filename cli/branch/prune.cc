@@ -14,7 +14,7 @@ namespace {
 
 using kube::Json;
 
-constexpr const char* kExamples =
+constexpr const char* kPruneExamples =
     R"(  # What would go, of agent's checkpoints beyond the newest five
   kubectl ramet branch prune --source agent --keep-last 5
 
@@ -60,7 +60,7 @@ class Prune : public Command {
   Usage Describe() override {
     return {"branch prune",
             "Delete old Branches",
-            kExamples,
+            kPruneExamples,
             {{"--keep-last", "N", "Spare the newest N", &flags_.keep_last},
              {"--older-than", "TIME", "Spare those younger than this", &flags_.older_than},
              {"--source", "NAME", "Only those of this sandbox", &flags_.source},

@@ -17,13 +17,13 @@ using kube::At;
 using kube::Json;
 using kube::StringAt;
 
-constexpr const char* kExamples = R"(  # In an MCP client's list of servers
+constexpr const char* kMcpExamples = R"(  # In an MCP client's list of servers
   {"command": "kubectl", "args": ["ramet", "mcp", "-n", "agents"]}
 
 The model can then create, change and delete every sandbox and Branch in that namespace,
 so give it one of its own.)";
 
-constexpr size_t kMaxLineBytes = size_t{16} << 20;
+constexpr size_t kMaxRequestBytes = size_t{16} << 20;
 constexpr size_t kMaxCalls = 64;
 constexpr std::chrono::seconds kExitPatience{15};
 // Newest first. They differ in nothing that this uses.
@@ -123,7 +123,7 @@ Result<> ReadLines(Server& server) {
     for (const char byte : std::span(buffer).first(count)) {
       byte == '\n' ? server.Take(std::exchange(held, {})) : held.push_back(byte);
     }
-    if (held.size() > kMaxLineBytes) return Fail("a message is over 16 MiB");
+    if (held.size() > kMaxRequestBytes) return Fail("a message is over 16 MiB");
   }
 }
 
@@ -133,13 +133,14 @@ class Mcp : public Command {
     return {
         "mcp",
         "Serve sandboxes to an AI agent, by MCP on standard input and output",
-        kExamples,
+        kMcpExamples,
         {{"--inherit-secrets", "", "Let it copy sandboxes that hold secrets", &inherit_secrets_}}};
   }
 
   Result<int> Run(const Globals& globals) override {
+    const Cluster cluster = TRY(globals.Connect());
     // Never destroyed, since a call may outlast the wait for it.
-    auto& server = *new Server({globals, TRY(globals.Connect()), inherit_secrets_});
+    auto& server = *new Server({globals, cluster, inherit_secrets_});
     const Result<> read = ReadLines(server);
     server.Finish();
     TRY(read);

@@ -81,14 +81,16 @@ Result<Json> Create(const Call& use) {
 }
 
 Result<Json> Fork(const Call& use) {
-  return Json{{"sandboxes",
-               TRY(use.Delegate({"fork", use.Text("sandbox")},
-                                {{"name", "--name"}, {"count", "--replicas"}, {"ttl", "--ttl"}}))}};
+  const auto names =
+      TRY(use.Delegate({"fork", use.Text("sandbox")},
+                       {{"name", "--name"}, {"count", "--replicas"}, {"ttl", "--ttl"}}));
+  return Json{{"sandboxes", names}};
 }
 
 Result<Json> MakeBranch(const Call& use) {
-  return Json{{"branch", TRY(use.Delegate({"branch", "create", use.Text("sandbox")},
-                                          {{"name", "--name"}}))[0]}};
+  const auto names =
+      TRY(use.Delegate({"branch", "create", use.Text("sandbox")}, {{"name", "--name"}}));
+  return Json{{"branch", names[0]}};
 }
 
 Result<Json> Rollback(const Call& use) {

@@ -129,7 +129,7 @@ Result<Fd> SocketOf(uint32_t pid, bool listener) {
   return fd;
 }
 
-Result<agent::Response> Stream(Watcher& watcher) {
+Result<agent::Response> StreamChanges(Watcher& watcher) {
   TRY(SendStarted());
   for (;;) {
     std::array<pollfd, 2> fds{{{kHost, POLLIN, 0}, {watcher.fd(), POLLIN, 0}}};
@@ -176,7 +176,7 @@ Result<agent::Response> RunWatchErrand(const Errand& errand) {
   }
   Watcher watcher;
   TRY(watcher.Start(errand));
-  return errand.kind() == Errand::WATCH ? Stream(watcher) : AwaitPolls(watcher);
+  return errand.kind() == Errand::WATCH ? StreamChanges(watcher) : AwaitPolls(watcher);
 }
 
 }  // namespace ramet::guest

@@ -62,7 +62,8 @@ class [[nodiscard]] Result {
 
 }  // namespace ramet
 
-// Yields a Result's value, or returns its error from the enclosing function.
+// Yields a Result's value, or returns its error from the enclosing function. Keep it out of
+// braced lists: on that return, compilers don't destroy the elements that came before.
 #define TRY(...)                                \
   ({                                            \
     auto try_result = (__VA_ARGS__);            \

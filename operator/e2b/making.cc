@@ -136,8 +136,8 @@ Result<Reply> Fork(const Context& context) {
   AddInheritance(metadata, fork);
   const SandboxPtr ready = TRY(Start(context, std::move(fork)));
   if (count > 1) return Reply{201, kube::Serialize(TRY(ReleaseChildren(context, *ready, each)))};
-  return Reply{
-      201, kube::Serialize(Json::array({Json{{"sandbox", TRY(Credentials(context, *ready))}}}))};
+  const Json credentials = TRY(Credentials(context, *ready));
+  return Reply{201, kube::Serialize(Json::array({Json{{"sandbox", credentials}}}))};
 }
 
 Result<Reply> MakeSnapshot(const Context& context) {

@@ -11,7 +11,7 @@ namespace {
 using Reply = Parsed<std::string>;
 
 // A place in a blob.
-struct Place {
+struct BlobPart {
   std::string digest;
   uint64_t offset = 0;
 };
@@ -37,7 +37,7 @@ Result<T, Refusal> Refusing(Result<T> result) {
   return RefusalOf(result.error());
 }
 
-Reply Read(const World& world, const Branch& branch, const Place& place) {
+Reply Read(const World& world, const Branch& branch, const BlobPart& place) {
   const std::vector<NodePtr> nodes = world.nodes.Serving(branch.uid);
   if (nodes.empty()) return Refusal{"unavailable", Cat("no node has Branch ", branch.name, " now")};
   husk::ReadBlobRequest request;
@@ -47,7 +47,7 @@ Reply Read(const World& world, const Branch& branch, const Place& place) {
   return TRY(Refusing(nodes.front()->ReadBlob(request))).data();
 }
 
-Reply Write(const World& world, const Branch& branch, const Place& place, std::string data) {
+Reply Write(const World& world, const Branch& branch, const BlobPart& place, std::string data) {
   const NodePtr node = world.nodes.Holding(branch.uid);
   if (!node || !branch.spec.source.upload) {
     return Refusal{"unavailable", Cat("no node is waiting for Branch ", branch.name)};
@@ -92,8 +92,8 @@ Parsed<> ServeBranch(const Exchange& exchange) {
   }
   if (method != "Read" && method != "Write") return Unimplemented(Printable(method, 64));
 
-  const Place place{exchange.Header(http::kDigestHeader),
-                    exchange.request.get_header_value_u64(http::kOffsetHeader)};
+  const BlobPart place{exchange.Header(http::kDigestHeader),
+                       exchange.request.get_header_value_u64(http::kOffsetHeader)};
   Details details = exchange.Caller();
   details.insert({{"digest", place.digest}, {"offset", Cat(place.offset)}});
   Audit(method == "Read" ? "export" : "import", Branch::kKind, *branch, details);

@@ -10,7 +10,7 @@
 namespace ramet::op {
 namespace {
 
-constexpr size_t kMaxHeadBytes = size_t{64} << 10;
+constexpr size_t kMaxGuestHeadBytes = size_t{64} << 10;
 
 // `head` ends with its empty line. The new header comes first, where no reader can miss it.
 std::string Rewrite(std::string_view head, std::string_view connection,
@@ -46,10 +46,10 @@ Result<std::string> AnswerFilter::Pass(std::string_view bytes) {
   held_ += bytes;
   for (;;) {
     const size_t blank = std::min(held_.find("\n\r\n"), held_.find("\n\n"));
-    if (blank == std::string::npos && held_.size() <= kMaxHeadBytes) return std::string();
+    if (blank == std::string::npos && held_.size() <= kMaxGuestHeadBytes) return std::string();
     // "HTTP/1.1 200"
-    if (blank > kMaxHeadBytes || blank < 12 || !held_.starts_with("HTTP/1.") || held_[8] != ' ' ||
-        held_[9] < '1' || held_[9] > '5') {
+    if (blank > kMaxGuestHeadBytes || blank < 12 || !held_.starts_with("HTTP/1.") ||
+        held_[8] != ' ' || held_[9] < '1' || held_[9] > '5') {
       return Fail("the server in the sandbox did not answer in HTTP/1");
     }
     const std::string head = held_.substr(0, held_.find('\n', blank + 1) + 1);

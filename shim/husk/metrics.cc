@@ -80,7 +80,7 @@ struct Metrics::State {
                                               .Name("ramet_phase_seconds")
                                               .Help("The phases of captures and starts.")
                                               .Register(*registry);
-  std::shared_ptr<MeterCollector> meter;
+  std::shared_ptr<prometheus::Collectable> meter;
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 

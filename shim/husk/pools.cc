@@ -9,8 +9,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // A claim is followed at once by a first command, which needn't share the node with a refill.
-constexpr auto kSettleTime = 1s;
-constexpr auto kRetryTime = 5s;
+constexpr auto kPoolSettleTime = 1s;
+constexpr auto kPoolRetryTime = 5s;
 // How soon a member that has died is noticed, if no claim comes.
 constexpr auto kCheckInterval = 10s;
 
@@ -50,7 +50,7 @@ std::shared_ptr<Guest> Pools::Take(const Ref& pool, const std::string& branch) {
   const auto it = entries_.find(KeyOf(pool));
   if (it == entries_.end() || it->second.branch.id() != branch) return nullptr;
   Entry& entry = it->second;
-  if (entry.members.size() == entry.pool.wanted()) entry.not_before = After(kSettleTime);
+  if (entry.members.size() == entry.pool.wanted()) entry.not_before = After(kPoolSettleTime);
   std::shared_ptr<Guest> member;
   while (!member && !entry.members.empty()) {
     member = std::move(entry.members.front());
@@ -150,7 +150,7 @@ void Pools::Settle(const Ref& pool, const BranchSource& branch,
     entry.pool.clear_failure();
   } else {
     *entry.pool.mutable_failure() = ToFailure(member.error());
-    entry.not_before = After(kRetryTime);
+    entry.not_before = After(kPoolRetryTime);
   }
   Trim(entry);
   commons_.feed.Put(entry.pool);

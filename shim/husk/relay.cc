@@ -13,10 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a quiet stream notices that its caller has gone.
-constexpr auto kCancelInterval = 1s;
 constexpr auto kConsoleInterval = 200ms;
-constexpr auto kFrameTimeout = 60s;
 
 bool IsLast(const agent::Response& response) {
   return !response.has_started() && !response.has_output() && !response.has_piece() &&

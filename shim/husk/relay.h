@@ -8,6 +8,10 @@
 
 namespace ramet::husk {
 
+// How soon a quiet stream notices that its caller has gone.
+inline constexpr std::chrono::seconds kCancelInterval(1);
+inline constexpr std::chrono::seconds kFrameTimeout(60);
+
 struct Caller {
   std::function<bool()> gone;
   // False if it has gone.

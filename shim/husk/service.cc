@@ -21,10 +21,6 @@ using grpc::ServerContext;
 using grpc::Status;
 using grpc::StatusCode;
 
-// How soon a quiet stream notices that its caller has gone.
-constexpr auto kCancelInterval = 1s;
-constexpr auto kFrameTimeout = 60s;
-
 enum class Callers { kOperator, kHusksToo };
 
 Status Admit(const ServerContext& context, const Result<>& checked = {},

@@ -25,6 +25,6 @@ add_executable(fork_tsan_test ${memory} ${PROJECT_SOURCE_DIR}/test/unit/vmm/fork
                ../store/extent_map.cc)
 target_compile_options(fork_tsan_test PRIVATE -O1 -fsanitize=thread)
 target_link_options(fork_tsan_test PRIVATE -fsanitize=thread)
-target_link_libraries(fork_tsan_test PRIVATE store GTest::gmock_main)
+target_link_libraries(fork_tsan_test PRIVATE store protobuf-lite GTest::gmock_main)
 set_target_properties(fork_tsan_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 ramet_sanitized_test(fork_tsan_test --gtest_filter=*/0)

@@ -143,7 +143,9 @@ def test_a_rotated_token(changes):
     assert accepted(old)
     try:
         lab.run("kubectl", "delete", "-n", layout.SYSTEM_NAMESPACE, "serviceaccount/ramet-operator")
-        lab.wait_for(lambda: "refused our credentials" in lab.logs("operator", "--tail=3"), "a refusal")
+        lab.wait_for(
+            lambda: "refused our credentials" in lab.logs("operator", "--tail=3"), "a refusal"
+        )
         assert not accepted(old)
         check = changes()
     finally:

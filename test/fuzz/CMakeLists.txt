@@ -2,9 +2,10 @@
 function(ramet_fuzzer name runs)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "DEPS;SEEDS")
   list(JOIN arg_SEEDS , seeds)
+  list(TRANSFORM seeds PREPEND -seed_inputs=)
   ramet_check(${name}_fuzzer SOURCES ${name}.cc DEPS ${arg_DEPS}
               ARGS -seed=1 -runs=${runs} -max_len=4096 -len_control=10 -timeout=60 -close_fd_mask=2
-                   -seed_inputs=${seeds})
+                   ${seeds})
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
 endfunction()
 

@@ -159,7 +159,8 @@ Result<Manifest> Folder::ReadManifest(const Blob& digest) const {
 }
 
 Result<Contents> Folder::Read(const Blob& digest) const {
-  Contents contents{digest, TRY(ReadManifest(digest))};
+  auto manifest = TRY(ReadManifest(digest));
+  Contents contents{digest, std::move(manifest)};
   const Blob& config = contents.manifest.config;
   TRY(Verify(config));
   contents.config =

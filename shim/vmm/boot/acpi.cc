@@ -9,7 +9,7 @@
 namespace ramet::vmm {
 namespace {
 
-constexpr size_t kHeaderBytes = 36;
+constexpr size_t kTableHeaderBytes = 36;
 
 template <typename T>
 void Put(std::string& table, size_t offset, T value) {
@@ -54,8 +54,8 @@ std::string Madt(uint32_t cpus) {
     uint8_t type = 1, length = 12, id = 0, reserved = 0;
     uint32_t address = kIoApicAddress, first_line = 0;
   };
-  std::string table(kHeaderBytes + 8, '\0');
-  Put(table, kHeaderBytes, kLocalApicAddress);
+  std::string table(kTableHeaderBytes + 8, '\0');
+  Put(table, kTableHeaderBytes, kLocalApicAddress);
   for (uint32_t cpu = 0; cpu < cpus; ++cpu) {
     const auto id = static_cast<uint8_t>(cpu);
     table += BytesOf(LocalApic{.processor = id, .id = id});
@@ -87,8 +87,8 @@ std::string MakeAcpiTables(uint32_t cpus) {
     return address;
   };
   std::string xsdt;
-  Put(xsdt, kHeaderBytes, add(Fadt(add(BytesOf(dsdt_aml_code)))));
-  Put(xsdt, kHeaderBytes + 8, add(Madt(cpus)));
+  Put(xsdt, kTableHeaderBytes, add(Fadt(add(BytesOf(dsdt_aml_code)))));
+  Put(xsdt, kTableHeaderBytes + 8, add(Madt(cpus)));
   const std::string rsdp = Rsdp(add(WithHeader("XSDT", 1, xsdt)));
   return tables.replace(0, rsdp.size(), rsdp);
 }

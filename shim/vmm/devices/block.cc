@@ -6,7 +6,7 @@
 namespace ramet::vmm {
 namespace {
 
-constexpr uint16_t kQueueSize = 128;
+constexpr uint16_t kBlockQueueSize = 128;
 constexpr uint64_t kSectorBytes = 512;
 
 // Saturates, so that a sector too far out is outside the disk and not back at its start.
@@ -21,14 +21,14 @@ uint8_t Status(bool succeeded) { return succeeded ? VIRTIO_BLK_S_OK : VIRTIO_BLK
 DeviceInfo Block::Info() const {
   constexpr uint32_t kPageSectors = store::kPageBytes / kSectorBytes;
   const virtio_blk_config config{.capacity = disk_.bytes() / kSectorBytes,
-                                 .seg_max = kQueueSize - 2,
+                                 .seg_max = kBlockQueueSize - 2,
                                  .blk_size = store::kPageBytes,
                                  .max_discard_sectors = (uint32_t{1} << 23) - kPageSectors,
                                  .max_discard_seg = 1,
                                  .discard_sector_alignment = kPageSectors};
   return {VIRTIO_ID_BLOCK,
           1 << VIRTIO_BLK_F_SEG_MAX | 1 << VIRTIO_BLK_F_BLK_SIZE | 1 << VIRTIO_BLK_F_DISCARD,
-          {kQueueSize},
+          {kBlockQueueSize},
           std::string(BytesOf(config))};
 }
 

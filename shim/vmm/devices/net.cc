@@ -7,12 +7,12 @@
 namespace ramet::vmm {
 namespace {
 
-constexpr uint16_t kQueueSize = 64;
+constexpr uint16_t kNetQueueSize = 64;
 // An Ethernet frame with a VLAN tag.
 constexpr size_t kMaxFrameBytes = 1518;
 
 // virtio_net_hdr_v1, whose header file isn't valid C++.
-struct Header {
+struct NetHeader {
   std::array<uint8_t, 10> offloads{};
   uint16_t buffers = 1;
 };
@@ -20,13 +20,13 @@ struct Header {
 }  // namespace
 
 DeviceInfo Net::Info() const {
-  return {.id = VIRTIO_ID_NET, .queue_sizes = {kQueueSize, kQueueSize}};
+  return {.id = VIRTIO_ID_NET, .queue_sizes = {kNetQueueSize, kNetQueueSize}};
 }
 
 Result<> Net::Process(std::span<Virtqueue> queues) {
   TRY(Drain(queues[1], [&](const Chain& chain) -> Result<uint32_t> {
     // With our own header, the guest can't ask the host for an offload that wasn't offered.
-    Header header;
+    NetHeader header;
     Scatter packet(&header, sizeof header);
     const Scatter frame = chain.readable.Part(sizeof header);
     for (const iovec& piece : frame.pieces()) packet.Add(piece.iov_base, piece.iov_len);
@@ -48,7 +48,7 @@ Result<> Net::Receive(Virtqueue& queue) {
       queue.Unpop();
       break;
     }
-    const Header header;
+    const NetHeader header;
     buffer.Write(&header, sizeof header);
     queue.Push(*chain, std::min<size_t>(size, buffer.size()));
   }

@@ -8,7 +8,7 @@
 namespace ramet::vmm {
 namespace {
 
-struct Descriptor {
+struct RawDescriptor {
   uint64_t address;
   uint32_t length;
   uint16_t flags;
@@ -37,7 +37,7 @@ Result<> Virtqueue::Configure(const snapshot::Queue& state, bool event_index) {
   if (state.descriptors() % 16 != 0 || state.available() % 2 != 0 || state.used() % 4 != 0) {
     return Fail("a queue is misaligned");
   }
-  descriptors_ = memory_.Find(state.descriptors(), size * sizeof(Descriptor));
+  descriptors_ = memory_.Find(state.descriptors(), size * sizeof(RawDescriptor));
   available_ = reinterpret_cast<uint16_t*>(memory_.Find(state.available(), 6 + size * 2));
   used_ = reinterpret_cast<uint16_t*>(memory_.Find(state.used(), 6 + size * 8));
   if (descriptors_ == nullptr || available_ == nullptr || used_ == nullptr) {
@@ -65,7 +65,7 @@ Result<std::optional<Chain>> Virtqueue::Pop() {
 Result<Chain> Virtqueue::Walk(uint16_t head) const {
   Chain chain{.head = head};
   for (uint32_t index = head, steps = 0; index < state_.size() && steps < state_.size(); ++steps) {
-    Descriptor descriptor{};
+    RawDescriptor descriptor{};
     std::memcpy(&descriptor, descriptors_ + index * sizeof descriptor, sizeof descriptor);
     // Keeps the compiler from going back to guest memory for a value that has been checked.
     std::atomic_signal_fence(std::memory_order_seq_cst);

@@ -18,11 +18,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 2min;
+constexpr auto kPeerPatience = 2min;
 
 template <typename Attempt>
 auto Persist(const Attempt& attempt, Clock::duration interval) {
-  for (const Deadline deadline = After(kPatience);; std::this_thread::sleep_for(interval)) {
+  for (const Deadline deadline = After(kPeerPatience);; std::this_thread::sleep_for(interval)) {
     if (auto result = attempt(); result || Clock::now() > deadline) return result;
   }
 }
@@ -34,8 +34,9 @@ Dial DialOf(const Peer& peer) {
 Result<> BootGuest(Peer& peer, const store::Image& image) {
   TRY(peer.Boot());
   const Fd agent = TRY(Persist([&] { return peer.Dial(); }, 200ms).In("wait for the guest"));
-  TRY(SendFrame(agent.get(), husk::BootRequest(image, {}).SerializeAsString(), After(kPatience)));
-  const auto booted = TRY(ReceiveMessage<agent::Response>(agent.get(), 4096, After(kPatience)));
+  TRY(SendFrame(agent.get(), husk::BootRequest(image, {}).SerializeAsString(),
+                After(kPeerPatience)));
+  const auto booted = TRY(ReceiveMessage<agent::Response>(agent.get(), 4096, After(kPeerPatience)));
   if (!booted.has_done()) return Fail("the guest did not boot: ", booted.error().message());
   TRY(Prepare(DialOf(peer)));
   TRY(Allocate(DialOf(peer), kDirtyMebibytes));
@@ -90,7 +91,7 @@ Result<> RestoreFrozen(const std::string& name, StartPeer start, const PeerSetup
 Peer::~Peer() {
   if (!process_) return;
   process_->Kill();
-  (void)process_->Wait(After(kPatience));
+  (void)process_->Wait(After(kPeerPatience));
 }
 
 Result<> Peer::Launch(const std::vector<std::string>& argv, const std::string& socket) {
@@ -112,7 +113,7 @@ Result<Fd> Peer::Connect(const std::string& socket) {
 Result<std::string> Peer::ReadUntil(const Fd& socket, std::string_view end) {
   std::string text;
   while (!text.ends_with(end)) {
-    TRY(Poll(socket.get(), POLLIN, After(kPatience)).In("wait for the VMM"));
+    TRY(Poll(socket.get(), POLLIN, After(kPeerPatience)).In("wait for the VMM"));
     std::array<char, 1024> bytes;
     const ssize_t count = recv(socket.get(), bytes.data(), bytes.size(), MSG_PEEK);
     if (count <= 0) return Fail("the VMM closed its socket");
@@ -134,7 +135,8 @@ Result<> MeasurePeer(const std::string& name, StartPeer start, PeerSetup setup,
     setup.disk = disk.path() + "/disk";
     setup.frozen = frozen;
     const std::string original = Cat("/proc/", getpid(), "/fd/", image.disk.get());
-    TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}}, After(kPatience)));
+    TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}},
+                   After(kPeerPatience)));
     if (truncate(setup.disk.c_str(), off_t{4} << 30) < 0) return Errno("grow ", setup.disk);
     TRY(frozen ? RestoreFrozen(name, start, setup, image, 2 * rounds)
                : ForkLive(name, start, setup, image, (rounds + 1) / 2));

@@ -10,8 +10,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 10min;
-
 }  // namespace
 
 Rig::Rig(const husk::Options& options, const store::Image& image,

@@ -7,7 +7,6 @@
 namespace ramet::bench {
 namespace {
 
-constexpr auto kPatience = std::chrono::minutes(10);
 constexpr const char* kMark = "the source was here";
 
 constexpr const char* kHolder = R"(

@@ -9,6 +9,8 @@
 
 namespace ramet::bench {
 
+inline constexpr std::chrono::minutes kPatience(10);
+
 // Opens a stream to a guest's agent.
 using Dial = std::function<Result<Fd>()>;
 

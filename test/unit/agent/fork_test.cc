@@ -237,7 +237,7 @@ TEST_F(Fork, AnHttpProbeWaitsForAGoodStatus) {
   std::jthread server([&] {
     for (const char* answer : {"", "+OK\r\n", "HTTP/1.1 503 Busy\r\n\r\n", "HTTP/1.0 302 \r\n"}) {
       if (!Poll(bound.first.get(), POLLIN, After(20s))) return;
-      const Fd client(accept(bound.first.get(), nullptr, nullptr));
+      const Fd client(accept4(bound.first.get(), nullptr, nullptr, SOCK_CLOEXEC));
       std::string& request = requests.emplace_back(1000, '\0');
       EXPECT_GT(recv(client.get(), request.data(), request.size(), 0), 0);
       Must(WriteAll(client.get(), answer));

@@ -51,7 +51,9 @@ class NetworksTest : public testing::Test {
 
   // As if it were killed: the networks are never destroyed.
   void StopHusk(std::initializer_list<Guest*> guests) {
-    for (Guest* guest : guests) (void)guest->network.release();
+    // A husk that is killed runs no destructors. These stay reachable, so they count as no leak.
+    static auto& abandoned = *new std::vector<Network*>;
+    for (Guest* guest : guests) abandoned.push_back(guest->network.release());
     networks_.reset();
   }
 
