@@ -99,7 +99,7 @@ def test_a_detached_command_keeps_running(source):
         (["true"], ["-n", "elsewhere"], 125, "in namespace elsewhere"),
         (["true"], ["--context", "other"], 125, 'no context "other"'),
         (["true"], ["--timeout="], 125, "not a duration"),
-        (["true"], ["-t"], 125, "unknown flag -t"),
+        (["true"], ["-x"], 125, "unknown flag -x"),
         ([], ["true"], 125, "put -- before the command"),
     ],
 )
