@@ -1,12 +1,14 @@
 #include "shim/husk/network/firewall.h"
 
 #include <nftables/libnftables.h>
+#include <openssl/sha.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
 #include <array>
+#include <set>
+#include <sstream>
 
-#include "lib/base/random.h"
 #include "shim/husk/network/netlink.h"
 
 namespace ramet::husk {
@@ -39,7 +41,8 @@ table inet ramet {
   chain egress {
     type filter hook prerouting priority -150;
     iifname != $taps accept
-    ct state invalid goto refuse
+    # A late or repeated packet can count as invalid, and a reset would end a sound connection.
+    ct state invalid drop
     # The husk's own connections, to the ports of a sandbox's Service.
     meta l4proto tcp ct direction reply socket transparent 1 accept
     ct state new tcp flags & (syn | ack | fin | rst) != syn goto refuse
@@ -48,6 +51,8 @@ table inet ramet {
     ip daddr != $names jump closed
     ip daddr != $names fib daddr type != unicast goto refuse
     ip saddr vmap @policies
+    # It can miss while its rules change. One that they really forbid is forgotten, and so is new.
+    ct state established drop
     goto refuse
   }
 
@@ -102,13 +107,27 @@ table inet ramet {
 // Succeeds if the table is there.
 constexpr const char* kProbe = "list map inet ramet policies";
 
+constexpr std::string_view kPolicyPrefix = "policy-";
+
+// The same under every husk.
+std::string ChainName(const std::string& rules) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const uint8_t*>(rules.data()), rules.size(),
+         reinterpret_cast<uint8_t*>(digest.data()));
+  return Cat(kPolicyPrefix, Hex(digest.substr(0, 16)));
+}
+
+std::string EmptyChain(std::string_view name) {
+  return Cat("add chain inet ramet ", name, "\nflush chain inet ramet ", name, '\n');
+}
+
 std::string ChainScript(std::string_view name, const std::string& rules) {
   return Cat("table inet ramet {\nchain ", name, " {\n", rules, "}\n}\n");
 }
 
-std::string Element(std::string_view verb, Address guest, const std::string& chain = "") {
-  return Cat(verb, " element inet ramet policies { ", FormatAddress(guest),
-             chain.empty() ? "" : " : jump ", chain, " }\n");
+std::string Element(std::string_view verb, std::string_view guest, const std::string& chain = "") {
+  return Cat(verb, " element inet ramet policies { ", guest, chain.empty() ? "" : " : jump ", chain,
+             " }\n");
 }
 
 std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
@@ -132,17 +151,14 @@ std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
 
 }  // namespace
 
-Firewall::Firewall(std::string ruleset, std::string chain_prefix)
-    : ruleset_(std::move(ruleset)),
-      chain_prefix_(std::move(chain_prefix)),
-      context_(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free) {
+Firewall::Firewall(std::string ruleset)
+    : ruleset_(std::move(ruleset)), context_(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free) {
   nft_ctx_buffer_output(context_.get());
   nft_ctx_buffer_error(context_.get());
 }
 
 Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, ServicePorts ports) {
-  std::unique_ptr<Firewall> firewall(
-      new Firewall(Ruleset(plan, ports), Cat("policy-", Hex(TRY(RandomBytes(4))), '-')));
+  std::unique_ptr<Firewall> firewall(new Firewall(Ruleset(plan, ports)));
   firewall->stop_ = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   Fd watch = TRY(WatchNftables());
   std::string script;
@@ -150,7 +166,7 @@ Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, Serv
     firewall->has_inherited_ = true;
     for (const char* chain : {"refuse", "closed", "sources", "egress", "dns", "translate", "input",
                               "forward", "admit", "leave", "disguise"}) {
-      script += Cat("add chain inet ramet ", chain, "\nflush chain inet ramet ", chain, '\n');
+      script += EmptyChain(chain);
     }
   }
   TRY(firewall->Run(script + firewall->ruleset_));
@@ -188,16 +204,19 @@ Result<> Firewall::Set(Address guest, const std::string& rules) {
   const bool known = old != guests_.end();
   if (known && old->second->first == rules) return {};
 
+  const std::string address = FormatAddress(guest);
+  const std::string name = rules.empty() ? "" : ChainName(rules);
+  const Result<std::string> inherited =
+      !known && has_inherited_ ? Run(Element("get", address)) : Error();
   std::string script;
-  if (known || (has_inherited_ && Run(Element("get", guest)))) script += Element("delete", guest);
-  const bool last = known && old->second->second.guests == 1;
-  if (last) script += Cat("delete chain inet ramet ", old->second->second.name, '\n');
-  std::string name;
-  if (!rules.empty()) {
-    const auto shared = chains_.find(rules);
-    name = shared != chains_.end() ? shared->second.name : Cat(chain_prefix_, ++chains_made_);
-    if (shared == chains_.end()) script += ChainScript(name, rules);
-    script += Element("add", guest, name);
+  if (!inherited || name.empty() || inherited->find(name) == std::string::npos) {
+    if (known || inherited) script += Element("delete", address);
+    if (known && old->second->second.guests == 1 && !has_inherited_) {
+      script += Cat("delete chain inet ramet ", old->second->second.name, '\n');
+    }
+    if (!name.empty() && !chains_.contains(rules))
+      script += EmptyChain(name) + ChainScript(name, rules);
+    if (!name.empty()) script += Element("add", address, name);
   }
   if (!script.empty()) TRY(Run(script));
 
@@ -214,31 +233,48 @@ Result<> Firewall::Set(Address guest, const std::string& rules) {
 
 Result<> Firewall::DropInherited() {
   const std::scoped_lock lock(mutex_);
-  return has_inherited_ ? Rebuild() : Result<>();
+  if (!has_inherited_) return {};
+  std::set<std::string> ours;
+  for (const auto& [guest, chain] : guests_)
+    ours.insert({FormatAddress(guest), chain->second.name});
+  std::string elements, chains;
+  std::istringstream listing(TRY(Run("list table inet ramet")));
+  for (std::string before, word; listing >> word; before = word) {
+    const bool is_key = word == ":" && before != "ipv4_addr";
+    if (is_key && !ours.contains(before)) elements += Element("delete", before);
+    if (before == "chain" && word.starts_with(kPolicyPrefix) && !ours.contains(word)) {
+      chains += Cat("delete chain inet ramet ", word, '\n');
+    }
+  }
+  if (!elements.empty() || !chains.empty()) TRY(Run(elements + chains));
+  has_inherited_ = false;
+  return {};
 }
 
 Result<> Firewall::Remove() {
   StopGuarding();
   const std::scoped_lock lock(mutex_);
-  return Run("add table inet ramet\ndelete table inet ramet\n");
+  TRY(Run("add table inet ramet\ndelete table inet ramet\n"));
+  return {};
 }
 
 Result<> Firewall::Rebuild() {
   std::string script = "add table inet ramet\ndelete table inet ramet\n" + ruleset_;
   for (const auto& [rules, chain] : chains_) script += ChainScript(chain.name, rules);
-  for (const auto& [guest, chain] : guests_) script += Element("add", guest, chain->second.name);
+  for (const auto& [guest, chain] : guests_)
+    script += Element("add", FormatAddress(guest), chain->second.name);
   TRY(Run(script));
   has_inherited_ = false;
   return {};
 }
 
-Result<> Firewall::Run(const std::string& script) {
+Result<std::string> Firewall::Run(const std::string& script) {
   const int status = nft_run_cmd_from_buffer(context_.get(), script.c_str());
   // Reading a buffer empties it.
-  nft_ctx_get_output_buffer(context_.get());
+  std::string output = nft_ctx_get_output_buffer(context_.get());
   const std::string_view errors = nft_ctx_get_error_buffer(context_.get());
   if (status != 0) return Fail("change nftables: ", Printable(errors.substr(0, 400)));
-  return {};
+  return output;
 }
 
 }  // namespace ramet::husk

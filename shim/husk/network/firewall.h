@@ -24,7 +24,8 @@ struct ServicePorts {
   uint16_t proxy = 0;
 };
 
-// Every change is one transaction, which a packet sees whole or not at all. Thread-safe.
+// Every change is one transaction. Even so a packet can miss an element or a table that is being
+// replaced, so what stays the same is left in place. Thread-safe.
 class Firewall {
  public:
   // Guests keep the rules that the last husk gave them, until DropInherited.
@@ -46,16 +47,15 @@ class Firewall {
   // By their rules.
   using Chains = std::map<std::string, Chain>;
 
-  Firewall(std::string ruleset, std::string chain_prefix);
+  explicit Firewall(std::string ruleset);
   void Guard(const Fd& watch);
   void StopGuarding();
   // These need the lock.
   Result<> Rebuild();
-  Result<> Run(const std::string& script);
+  // Returns what it lists.
+  Result<std::string> Run(const std::string& script);
 
   const std::string ruleset_;
-  // Differs from the last husk's.
-  const std::string chain_prefix_;
   Fd stop_;
   std::thread guard_;
 
@@ -63,7 +63,6 @@ class Firewall {
   std::unique_ptr<nft_ctx, void (*)(nft_ctx*)> context_;
   Chains chains_;
   std::map<Address, Chains::iterator> guests_;
-  uint64_t chains_made_ = 0;
   bool has_inherited_ = false;
 };
 

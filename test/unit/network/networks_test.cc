@@ -1,4 +1,7 @@
+#include <netinet/tcp.h>
+
 #include <atomic>
+#include <bit>
 #include <map>
 
 #include "shim/husk/network/netlink.h"
@@ -323,6 +326,56 @@ TEST_F(NetworksTest, RulesComeBackAfterAFlush) {
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.test")));
   Must(guest->network->SetEgress({}));
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
+}
+
+TEST_F(NetworksTest, AStraySegmentEndsNoConnection) {
+  const auto guest = Start({{"198.51.100.1/32", {80}}});
+  const Pair pair = Dial(*guest, kServer);
+  uint32_t expected = 0;
+  socklen_t size = sizeof expected;
+  SetOption(pair.client, SOL_TCP, TCP_REPAIR, 1);
+  SetOption(pair.client, SOL_TCP, TCP_REPAIR_QUEUE, int{TCP_RECV_QUEUE});
+  ASSERT_EQ(getsockopt(pair.client.get(), SOL_TCP, TCP_QUEUE_SEQ, &expected, &size), 0);
+  SetOption(pair.client, SOL_TCP, TCP_REPAIR, 0);
+  sockaddr_in local{};
+  size = sizeof local;
+  ASSERT_EQ(getsockname(pair.client.get(), reinterpret_cast<sockaddr*>(&local), &size), 0);
+
+  // No connection has these flags, and a reset in answer would have the very number it expects.
+  tcphdr stray{};
+  stray.th_sport = local.sin_port;
+  stray.th_dport = htons(80);
+  stray.th_ack = htonl(expected);
+  stray.th_off = sizeof stray / 4;
+  stray.th_flags = TH_SYN | TH_FIN | TH_ACK;
+  uint64_t sum =
+      uint64_t{local.sin_addr.s_addr} + htonl(kServer) + htons(IPPROTO_TCP + sizeof stray);
+  for (const uint32_t word : std::bit_cast<std::array<uint32_t, 5>>(stray)) sum += word;
+  stray.th_sum = 0xffff - sum % 0xffff;
+  const auto there = guest->Enter();
+  const Fd raw =
+      Must(Machine::Connect(Fd(socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_TCP)), kServer, 0));
+  Send(raw, {reinterpret_cast<const char*>(&stray), sizeof stray});
+  EXPECT_TRUE(IsQuiet(pair.client));
+  ExpectAlive(pair);
+}
+
+TEST_F(NetworksTest, BusyConnectionsOutliveManyHusks) {
+  const std::vector<Rule> rules{{"198.51.100.1/32", {80}}};
+  const auto guest = Start(rules);
+  const uint32_t slot = guest->network->slot();
+  const std::jthread talker([&](const std::stop_token& stop) {
+    while (!stop.stop_requested() && !HasFailure()) {
+      const Pair pair = Dial(*guest, kServer);
+      for (int i = 0; i < 100 && !HasFailure(); ++i) ExpectAlive(pair);
+    }
+  });
+  for (int i = 0; i < 50 && !HasFailure(); ++i) {
+    StopHusk({guest.get()});
+    StartHusk();
+    guest->network = Must(networks_->Adopt(slot, Rules(rules)));
+    Must(networks_->Make());
+  }
 }
 
 TEST_F(NetworksTest, RulesHoldWithoutAHuskAndThroughAdoption) {
