@@ -31,10 +31,12 @@ packages: plugin
 	@cpack --config "$(RAMET_BUILD)/CPackConfig.cmake" -B "$(RAMET_BUILD)/packages"
 	@packaging/krew $(RELEASE_URL)
 
-# The unit tests and the fuzzers, under ASan and UBSan.
+# The unit tests and the fuzzers, under ASan and UBSan. CI starts on them while other tests run.
+checked: ALONE = flock "$(RAMET_BUILD)/checked"
 checked: setup
-	@$(CONFIGURE) -B "$(RAMET_BUILD)/checked" -DRAMET_CHECKED=ON -DCMAKE_CXX_COMPILER=clang++-16
-	@cmake --build "$(RAMET_BUILD)/checked" --parallel $$(nproc) --target checks
+	@mkdir -p "$(RAMET_BUILD)/checked"
+	@$(ALONE) $(CONFIGURE) -B "$(RAMET_BUILD)/checked" -DRAMET_CHECKED=ON -DCMAKE_CXX_COMPILER=clang++-16
+	@$(ALONE) cmake --build "$(RAMET_BUILD)/checked" --parallel $$(nproc) --target checks
 
 images: build
 	@images/build
