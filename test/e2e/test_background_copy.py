@@ -55,13 +55,14 @@ def test_a_heap_that_is_rewritten_nonstop_is_consistent_in_50_children(ramet):
     source.evaluate(REWRITER)
     before = copied_later()
     instants = []
-    for _ in range(10):
-        # Five at a time, so that their copies overlap.
-        children = [source.fork(wait=False) for _ in range(5)]
+    for _ in range(25):
+        # Two at a time, so that their copies overlap. The writer may not run between those.
+        children = [source.fork(wait=False) for _ in range(2)]
         results = each(lambda child: child.wait_ready().evaluate("check()"), children)
-        assert [consistent for _, consistent in results] == [True] * 5
+        assert [consistent for _, consistent in results] == [True] * 2
         instants += [instant for instant, _ in results]
         ramet.kubectl("delete", "--wait=false", *map(repr, children))
+        lab.wait_for(lambda: source.evaluate("sweep * PAGES + at") > max(instants), "the writer")
     assert len(set(instants)) >= 25
     assert copied_later() - before > 50 * MIB
 
