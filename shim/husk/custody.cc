@@ -6,7 +6,8 @@
 namespace ramet::husk {
 namespace {
 
-constexpr size_t kMaxIdBytes = 64;
+// The longest is that of a layer from disk: its digest and its size.
+constexpr size_t kMaxIdBytes = 128;
 
 // Each descriptor must be named once.
 Result<> Claim(const Snapshot& snapshot, uint32_t index, mode_t type, std::set<uint32_t>& claimed) {

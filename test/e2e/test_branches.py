@@ -169,7 +169,7 @@ def test_an_archive_carries_a_branch_to_another_namespace(ramet, source, first, 
         # Nothing came from the copy that the node has in another namespace.
         assert status["addedBytes"] == status["sizeBytes"]
         copy = imported.start()
-        assert contents(copy) == ["before", "before"]
+        assert contents(copy) == contents(copy.fork()) == ["before", "before"]
         # An archive's egress rules count for nothing.
         argv = ["socat", "TCP-LISTEN:7103,bind=198.51.100.1,fork,reuseaddr", "EXEC:echo open"]
         with lab.server(*argv):

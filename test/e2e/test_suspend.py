@@ -37,6 +37,7 @@ def test_a_suspended_sandbox_has_no_vm_and_comes_back_as_it_was(ramet, counter):
     assert before - 2 < int(now) < time.time() + 2 and count == "2"
     assert (counter.sh(IDENTITY), counter.token()) == (identity, token)
     assert counter.status()["identity"]["applied"][:2] == ["entropy", "clock"]
+    assert counter.fork().sh(ASK) == "3"
     uid = counter.get()["metadata"]["uid"]
     assert lab.node("find", "/data/state", "-name", uid) == ""
 

@@ -38,6 +38,9 @@ std::string Verdict(const std::function<void(snapshot::Snapshot&, std::vector<Fd
 
 TEST(Custody, KeepsOnlyReadOnlyLayers) {
   EXPECT_EQ(Verdict([](auto&, auto&) {}), "taken");
+  const std::string from_disk = Cat("sha256:", std::string(64, 'f'), "/", UINT64_MAX);
+  EXPECT_EQ(Verdict([&](auto& state, auto&) { state.mutable_layers(0)->set_id(from_disk); }),
+            "taken");
 }
 
 TEST(Custody, RefusesAVmmThatLies) {
