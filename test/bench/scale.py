@@ -1,10 +1,12 @@
 """The operator with thousands of Sandboxes, on the real API server and a stand-in husk.
 
-`run` starts it with a RAMET_LAB_DIR of its own, and reads its samples from standard output.
+`run` starts it with a number of rounds and a RAMET_LAB_DIR of its own, and reads its samples from
+standard output.
 """
 
 import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,7 +82,7 @@ def measure():
     yield "objects_5000.writes_at_rest", writes(api) - before
 
 
-def main():
+def run_round():
     try:
         lab.run(lab.HACK_LAB, "up", "--only=cluster")
         lab.restart("operator")
@@ -94,4 +96,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    for _ in range(int(sys.argv[1])):
+        run_round()
