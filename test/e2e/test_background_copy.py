@@ -62,7 +62,9 @@ def test_a_heap_that_is_rewritten_nonstop_is_consistent_in_50_children(ramet):
         assert [consistent for _, consistent in results] == [True] * 2
         instants += [instant for instant, _ in results]
         ramet.kubectl("delete", "--wait=false", *map(repr, children))
-        lab.wait_for(lambda: source.evaluate("sweep * PAGES + at") > max(instants), "the writer")
+        lab.wait_for(
+            lambda i=instants: source.evaluate("sweep * PAGES + at") > max(i), "the writer"
+        )
     assert len(set(instants)) >= 25
     assert copied_later() - before > 50 * MIB
 
