@@ -10,8 +10,6 @@ namespace ramet::husk {
 namespace {
 
 constexpr auto kTendInterval = std::chrono::seconds(2);
-// A smaller change waits for the next update that goes out anyway.
-constexpr int64_t kNewsworthyBytes = int64_t{32} << 20;
 constexpr uint64_t kShortDiskPercent = 5;
 
 bool DiskIsShort(const std::string& directory) {
@@ -57,10 +55,11 @@ Result<Capacity::Promise> Capacity::Reserve(uint64_t bytes) {
     const int64_t room = free_bytes - promised_;
     if (std::cmp_less_equal(bytes, room)) {
       Promise promise = MakePromise(bytes);
-      Publish(free_bytes, /*urgent=*/false);
+      Publish(free_bytes);
       return promise;
     }
-    Publish(free_bytes, /*urgent=*/true);
+    Publish(free_bytes);
+    feed_.AnnounceRoom();
     const bool hopeless = std::cmp_greater(bytes, room_.bytes());
     lock.unlock();
     if (hopeless || !Evict()) return Full(bytes, room);
@@ -84,13 +83,15 @@ Capacity::Promise Capacity::MakePromise(uint64_t bytes) {
   return {this, [this, bytes](void*) {
             const std::scoped_lock ending(mutex_);
             promised_ -= static_cast<int64_t>(bytes);
+            Publish(FreeBytes());
           }};
 }
 
 void Capacity::SetProblem(std::string problem) {
   const std::scoped_lock lock(mutex_);
   room_.set_problem(std::move(problem));
-  Publish(FreeBytes(), /*urgent=*/true);
+  Publish(FreeBytes());
+  feed_.AnnounceRoom();
 }
 
 Room Capacity::room() {
@@ -98,11 +99,10 @@ Room Capacity::room() {
   return room_;
 }
 
-void Capacity::Publish(int64_t free_bytes, bool urgent) {
+void Capacity::Publish(int64_t free_bytes) {
   room_.set_bytes(free_bytes - promised_ + static_cast<int64_t>(evictable_));
   room_.set_overcommit(options_.overcommit);
-  if (urgent) announced_ = room_.bytes();
-  feed_.SetRoom(room_, urgent);
+  feed_.SetRoom(room_);
 }
 
 bool Capacity::Evict() { return cache_.evict && cache_.evict(); }
@@ -112,8 +112,8 @@ void Capacity::Tend() {
   std::unique_lock lock(mutex_);
   evictable_ = evictable;
   const int64_t free_bytes = FreeBytes();
-  Publish(free_bytes, /*urgent=*/false);
-  if (std::abs(room_.bytes() - announced_) > kNewsworthyBytes) Publish(free_bytes, /*urgent=*/true);
+  Publish(free_bytes);
+  feed_.AnnounceRoom();
   const bool short_of_memory = free_bytes < promised_;
   lock.unlock();
   if (short_of_memory || DiskIsShort(options_.state_directory)) Evict();

@@ -47,7 +47,7 @@ class Capacity {
   int64_t FreeBytes() const;
   // These two need `mutex_`.
   Promise MakePromise(uint64_t bytes);
-  void Publish(int64_t free_bytes, bool urgent);
+  void Publish(int64_t free_bytes);
 
   bool Evict();
   void Tend();
@@ -55,11 +55,10 @@ class Capacity {
   const Options& options_;
   Feed& feed_;
   Cache cache_;
-  std::mutex mutex_;  // Guards the next four.
+  std::mutex mutex_;  // Guards the next three.
   int64_t promised_ = 0;
   uint64_t evictable_ = 0;
   Room room_;
-  int64_t announced_ = 0;
   std::jthread watcher_;
 };
 

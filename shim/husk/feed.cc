@@ -48,7 +48,7 @@ std::optional<NodeUpdate> Feed::Watcher::Next(Deadline deadline) {
           *update.mutable_deleted_branches());
   Collect(std::exchange(pools_, {}), feed_.pools_, *update.mutable_pools(),
           *update.mutable_deleted_pools());
-  *update.mutable_room() = feed_.room_;
+  *update.mutable_room() = heard_ = feed_.room_;
   for (const std::string& ns : feed_.template_namespaces_) update.add_template_namespaces(ns);
   return update;
 }
@@ -90,11 +90,18 @@ void Feed::RemovePool(const Ref& ref) {
   if (pools_.erase(KeyOf(ref)) > 0) Announce(&Watcher::pools_, ref);
 }
 
-void Feed::SetRoom(Room room, bool urgent) {
+void Feed::SetRoom(Room room) {
   const std::scoped_lock lock(mutex_);
   room_ = std::move(room);
-  if (!urgent) return;
-  for (Watcher* watcher : watchers_) watcher->pending_ = true;
+}
+
+void Feed::AnnounceRoom() {
+  constexpr int64_t kNewsworthyBytes = int64_t{32} << 20;
+  const std::scoped_lock lock(mutex_);
+  for (Watcher* watcher : watchers_) {
+    watcher->pending_ |= watcher->heard_.problem() != room_.problem() ||
+                         std::abs(watcher->heard_.bytes() - room_.bytes()) > kNewsworthyBytes;
+  }
   changed_.notify_all();
 }
 

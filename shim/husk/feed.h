@@ -31,6 +31,7 @@ class Feed {
     Feed& feed_;
     bool first_ = true;
     bool pending_ = true;
+    Room heard_;
     std::map<std::string, Ref> vms_;
     std::map<std::string, Ref> fork_points_;
     std::map<std::string, Ref> branches_;
@@ -46,8 +47,10 @@ class Feed {
   void RemoveForkPoint(const Ref& ref);
   void RemoveBranch(const Ref& ref);
   void SetTemplateNamespaces(std::set<std::string> namespaces);
-  // Unless it is urgent, it goes with the next update.
-  void SetRoom(Room room, bool urgent);
+  // It goes with the next update.
+  void SetRoom(Room room);
+  // Makes that update now, for each watcher that last heard of a room that was much different.
+  void AnnounceRoom();
 
  private:
   using Changes = std::map<std::string, Ref> Watcher::*;

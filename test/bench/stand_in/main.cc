@@ -17,7 +17,7 @@ class StandIn final : public Husk::Service {
   StandIn() {
     Room room;
     room.set_bytes(int64_t{1} << 50);
-    feed_.SetRoom(room, /*urgent=*/false);
+    feed_.SetRoom(room);
   }
 
   grpc::Status Watch(grpc::ServerContext* context, const Empty* /*request*/,

@@ -5,6 +5,7 @@
 #include "shim/husk/failure.h"
 #include "shim/husk/feed.h"
 #include "shim/husk/metering.h"
+#include "shim/husk/relay.h"
 #include "shim/husk/wake.h"
 #include "test/unit/results.h"
 
@@ -63,6 +64,57 @@ TEST(Meter, CountsASharedLayerOnce) {
   EXPECT_EQ(bill.sandboxes[0].shared_bytes, 900);
   EXPECT_EQ(bill.sandboxes[0].share_bytes, 300);
   EXPECT_EQ(bill.sandboxes[1].unique_bytes, 2);
+}
+
+TEST(Feed, AnnouncesRoomThatDiffersFromWhatAWatcherLastHeard) {
+  Feed feed;
+  Feed::Watcher watcher(feed);
+  const auto set = [&](int64_t mebibytes, const char* problem = "") {
+    Room room;
+    room.set_bytes(mebibytes << 20);
+    room.set_problem(problem);
+    feed.SetRoom(room);
+  };
+  const auto heard = [&] {
+    const std::optional<NodeUpdate> update = watcher.Next(Clock::now());
+    return update ? update->room().bytes() >> 20 : -1;
+  };
+  set(700);
+  EXPECT_EQ(heard(), 700);
+  set(200);
+  EXPECT_EQ(heard(), -1);
+  feed.Put(Vm());
+  EXPECT_EQ(heard(), 200);
+
+  set(700);
+  feed.AnnounceRoom();
+  EXPECT_EQ(heard(), 700);
+  set(710);
+  feed.AnnounceRoom();
+  EXPECT_EQ(heard(), -1);
+  set(710, "no KVM");
+  feed.AnnounceRoom();
+  EXPECT_EQ(heard(), 710);
+}
+
+TEST(Relay, GivesUpOnAnAgentThatNeverAnswersButNotOnAQuietCommand) {
+  const auto [near, far] = *SocketPair(SOCK_STREAM);
+  const Deadline leaves = After(300ms);
+  const Caller caller{[&] { return Clock::now() > leaves; }, [](auto...) { return true; }};
+  agent::Response started;
+  started.mutable_started();
+  ASSERT_TRUE(SendFrame(far.get(), started.SerializeAsString(), kNoDeadline));
+  EXPECT_TRUE(RelayAgent(near, caller, After(10ms)));
+
+  const Result<> silent = RelayAgent(near, {[] { return false; }, caller.take}, After(10ms));
+  ASSERT_FALSE(silent);
+  EXPECT_THAT(silent.error().message, HasSubstr("does not answer"));
+
+  agent::Request request;
+  request.mutable_start();
+  EXPECT_LT(FirstAnswerTo(request), kNoDeadline);
+  request.mutable_input();
+  EXPECT_EQ(FirstAnswerTo(request), kNoDeadline);
 }
 
 TEST(Feed, GivesEverythingAndThenOnlyTheLatestChanges) {
