@@ -22,9 +22,17 @@ bool IsLast(const agent::Response& response) {
 
 }  // namespace
 
-Result<> RelayAgent(const Fd& agent, const Caller& caller) {
+Deadline FirstAnswerTo(const agent::Request& request) {
+  return request.has_input() || request.has_errand() ? kNoDeadline : After(kFrameTimeout);
+}
+
+Result<> RelayAgent(const Fd& agent, const Caller& caller, Deadline first_answer) {
   while (!caller.gone()) {
-    if (!Poll(agent.get(), POLLIN, After(kCancelInterval))) continue;
+    if (!Poll(agent.get(), POLLIN, std::min(first_answer, After(kCancelInterval)))) {
+      if (Clock::now() < first_answer) continue;
+      return Fail("the guest's agent does not answer; see kubectl ramet logs --console");
+    }
+    first_answer = kNoDeadline;
     const auto response =
         TRY(ReceiveMessage<agent::Response>(agent.get(), kMaxAgentFrameBytes, After(kFrameTimeout))
                 .In("lost the guest's agent"));

@@ -18,8 +18,11 @@ struct Caller {
   std::function<bool(const agent::Response&, bool last)> take;
 };
 
+// By when a sound agent has begun to answer. Input and errands take as long as the guest does.
+Deadline FirstAnswerTo(const agent::Request& request);
+
 // Each returns after the last response, or when the caller has gone.
-Result<> RelayAgent(const Fd& agent, const Caller& caller);
+Result<> RelayAgent(const Fd& agent, const Caller& caller, Deadline first_answer = kNoDeadline);
 // `exit` is readable once the VMM that writes `log` has ended.
 Result<> RelayConsole(const Fd& log, const Fd& exit, bool follow, const Caller& caller);
 

@@ -161,7 +161,7 @@ class Service final : public Husk::Service {
                         }};
     const Result<> relayed =
         request->console() ? ShowConsole(*line.guest, request->request().logs().follow(), caller)
-                           : RelayAgent(line.agent, caller);
+                           : RelayAgent(line.agent, caller, FirstAnswerTo(request->request()));
     return relayed ? Status::OK : Broken(relayed.error());
   }
 

@@ -26,9 +26,12 @@ def start_with_broken_agent(ramet):
     source = ramet.start()
     program = (GUEST_PROGRAMS / "broken_agent.py").read_text()
     source.exec("python3", "-c", program, flags=["--detach"])
+    # A command sent now could be taken by the real agent just as it stops, and never be answered.
     lab.wait_for(
-        lambda: "out of service" in source.exec("true", check=False).stderr, "the agent to break"
+        lambda: "has stopped" in ramet.cli("logs", source.name, "--console").stdout,
+        "the agent to break",
     )
+    assert "out of service" in source.exec("true", check=False).stderr
     return source
 
 

@@ -49,6 +49,8 @@ listener = agents_listener()
 for operation in PTRACE_SEIZE, PTRACE_INTERRUPT:
     assert libc.ptrace(operation, 1, None, None) == 0
 os.waitpid(1, 0)
+with open("/dev/console", "w") as console:
+    print("the agent has stopped", file=console)
 
 connections = []
 request = b""
