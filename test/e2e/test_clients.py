@@ -3,48 +3,29 @@
 import json
 import os
 import re
-import secrets
 import shutil
-from pathlib import Path
 
 import pytest
 
 import lab
+import sdks
 from ramet_lab import layout
-from sandboxes import Namespace, Pool, Sandbox
+from sandboxes import Namespace, Sandbox
+from sdks import CLIENTS, SCRIPTS, TEMPLATE, make_key
 
-CLIENTS = layout.CACHE / "clients"
-SCRIPTS = Path(__file__).with_name("clients")
 GATEWAY = f"http://{layout.HOST_ADDRESS}:8080"
-TEMPLATE = "code-interpreter-v1"
-
-
-def make_key(namespace):
-    key = f"e2b_{secrets.token_hex(20)}"
-    # As an editor would have saved it.
-    name = namespace.secret(key=f"\ufeff{key}\r\n")
-    namespace.kubectl("label", "secret", name, "ramet.dev/component=api-key")
-    return key
 
 
 @pytest.fixture(scope="module")
 def key(module_ramet):
-    module_ramet.kubectl("apply", "-f", layout.CHECKOUT / "examples/code-interpreter")
-    Pool(module_ramet, TEMPLATE).wait_ready()
+    sdks.make_template(module_ramet)
     yield make_key(module_ramet)
     module_ramet.kubectl("delete", "sandboxpool", TEMPLATE, "--cascade=foreground")
 
 
 @pytest.fixture
 def client(ramet, key):
-    """Runs one in the lab's network, from which its vendor is out of reach."""
-
-    def run(program, *args, **env):
-        env = {"E2B_API_URL": GATEWAY, "E2B_SANDBOX_URL": GATEWAY, "E2B_API_KEY": key, **env}
-        settings = [f"{name}={value}" for name, value in env.items()]
-        return lab.net("env", "-i", *settings, CLIENTS / "bin" / program, *args)
-
-    yield run
+    yield lambda *argv: sdks.run(*sdks.command(GATEWAY, key, *argv))
     ramet.kubectl("delete", "sandboxes,branches", "-l", "ramet.dev/e2b")
 
 

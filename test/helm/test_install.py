@@ -7,12 +7,14 @@ import os
 import pytest
 
 import lab
+import sdks
 from ramet_lab import chart, cluster, layout
 from sandboxes import COUNTER, Namespace, Sandbox, count_of, counts_on
 
 pytestmark = pytest.mark.timeout(1500)
 
 EXAMPLES = layout.CHECKOUT / "examples"
+DOMAIN = "sandboxes.example"
 SYSTEM = ["-n", layout.SYSTEM_NAMESPACE]
 LEFT_ON_THE_NODE = """
 pgrep -l ramet
@@ -127,6 +129,7 @@ def test_a_guest_runs_on_through_an_upgrade(team, counter):
     cluster.helm(
         *("upgrade", "ramet", chart.package(), "--reuse-values", "--wait", "--timeout=9m"),
         *("--force-conflicts", "--set=husk.dormantVMMs=4,limits.sandboxes=2"),
+        f"--set=e2b.domain={DOMAIN},e2b.ingress.enabled=true,e2b.ingress.tlsSecretName=wildcard",
     )
     lab.wait_for(
         lambda: not before.keys() & (pods("operator") | pods("husk")), "the old pods to go"
@@ -140,6 +143,32 @@ def test_a_guest_runs_on_through_an_upgrade(team, counter):
     surplus.wait_reason("QuotaExceeded")
     lab.run("kubectl", "annotate", "namespace", team.name, "ramet.dev/max-sandboxes=unlimited")
     surplus.wait_ready()
+
+
+def test_e2bs_sdk_works_over_tls_through_the_ingress(team, tmp_path):
+    certificate, key, hosts = tmp_path / "certificate", tmp_path / "key", tmp_path / "hosts"
+    lab.run(
+        *("openssl", "req", "-x509", "-newkey=rsa:2048", "-noenc", f"-subj=/CN=*.{DOMAIN}"),
+        *(f"-addext=subjectAltName=DNS:*.{DOMAIN}", "-addext=basicConstraints=CA:FALSE"),
+        *(f"-out={certificate}", f"-keyout={key}"),
+    )
+    secret = ["secret", "tls", "wildcard", f"--cert={certificate}", f"--key={key}"]
+    lab.run("kubectl", "create", *SYSTEM, *secret)
+    hosts.write_text(f"127.0.0.1 api.{DOMAIN}\n")
+    client = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", hosts, "/etc/hosts"]
+    client += ["--setenv", "SSL_CERT_FILE", certificate]
+    url, api_key = f"https://api.{DOMAIN}:8443", sdks.make_key(team)
+    with lab.server(
+        *("env", "-i", f"KUBECONFIG={layout.INNER_KUBECONFIG}", sdks.CLIENTS / "bin/traefik"),
+        *("--global.checkNewVersion=false", "--global.sendAnonymousUsage=false"),
+        *("--providers.kubernetesIngress", "--entryPoints.tls.address=127.0.0.1:8443"),
+        "--entryPoints.tls.http.tls",
+    ):
+        sdks.make_template(team)
+        check = sdks.command(url, api_key, "python", "-B", sdks.SCRIPTS / "e2b_calls.py", "ports")
+        assert sdks.run(*client, *check) == "passed\n"
+    team.kubectl("delete", "sandboxes", "-l", "ramet.dev/e2b")
+    team.kubectl("delete", "sandboxpool", sdks.TEMPLATE)
 
 
 def test_a_running_husk_takes_up_new_certificates(counter):

@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import datetime
+import http.client
+import http.server
 import io
 import os
 import random
 import socket
 import sys
+import threading
 import time
 
 import e2b
@@ -131,6 +134,43 @@ def check_forks_and_snapshots():
         forks[0].get_metrics()
 
 
+def failing_proxy(loses):
+    """Its URL, and the paths asked of it. It drops the first request's "connection" or "reply"."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked.append(self.path)
+            upstream = http.client.HTTPConnection(GATEWAY.removeprefix("http://"), timeout=60)
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            upstream.request("POST", self.path, body, dict(self.headers))
+            if len(asked) > 1 or loses == "reply":
+                response = upstream.getresponse()
+                status, body = response.status, response.read()
+            upstream.close()
+            if len(asked) == 1:
+                status, body = 502, b""
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}", asked
+
+
+def check_retries():
+    source = Sandbox.create(TEMPLATE, metadata={"case": "retries"})
+    for loses, headers in ("connection", {}), ("reply", {"Idempotency-Key": "once"}):
+        url, asked = failing_proxy(loses)
+        (fork,) = source.fork(api_url=url, api_headers=headers)
+        assert len(asked) == 2
+        both = {source.sandbox_id, fork.sandbox_id}
+        eventually(lambda both=both: set(listed(metadata={"case": "retries"})) == both)
+        assert Sandbox.kill(fork.sandbox_id)
+
+
 def check_commands():
     commands = Sandbox.create(TEMPLATE).commands
     result = commands.run(
@@ -249,9 +289,8 @@ def check_ports():
 
     url = httpx.URL(GATEWAY)
     line = socket.create_connection((url.host, url.port))
-    with connect(
-        f"ws://{sandbox.get_host(8000)}/", sock=line, additional_headers=token
-    ) as websocket:
+    address = f"{url.scheme.replace('http', 'ws')}://{sandbox.get_host(8000)}/"
+    with connect(address, sock=line, additional_headers=token) as websocket:
         websocket.send("hello")
         assert websocket.recv(60) == "HELLO"
 
