@@ -5,6 +5,7 @@
 #include "cli/branch/branch.h"
 #include "cli/output.h"
 #include "cli/sandbox.h"
+#include "lib/base/text.h"
 
 namespace ramet::cli {
 namespace {
@@ -15,14 +16,6 @@ using Words = std::vector<std::string>;
 constexpr const char* kWithFiles = ":0\n";
 constexpr const char* kNoFiles = ":4\n";
 constexpr std::chrono::seconds kPatience{5};
-
-Words Split(const std::string& text, char separator) {
-  Words words;
-  for (size_t at = 0; at <= text.size(); at += words.back().size() + 1) {
-    words.push_back(text.substr(at, text.find(separator, at) - at));
-  }
-  return words;
-}
 
 // A command line up to the word that is being typed.
 struct Line {
@@ -122,14 +115,14 @@ std::string Complete(const std::vector<Usage>& usages, const Words& words) {
   const kube::Resource* kind = KindOfNext(line);
   const bool is_flag = typed.starts_with('-') && line.awaited == nullptr;
   if (is_flag) {
-    for (const Option& option : line.options) offered.push_back(Split(option.names, ',').back());
+    for (const Option& option : line.options) offered.emplace_back(Split(option.names, ',').back());
   } else if (kind != nullptr) {
     if (Result<Words> names = NamesOf(line.globals, *kind)) offered = *std::move(names);
   } else if (line.usage == nullptr && line.awaited == nullptr) {
     for (const Usage& usage : usages) {
       const std::string name = usage.name;
       if (name.starts_with(line.command))
-        offered.push_back(Split(name.substr(line.command.size()), ' ')[0]);
+        offered.emplace_back(Split(name.substr(line.command.size()), ' ')[0]);
     }
   } else {
     return kWithFiles;

@@ -78,9 +78,7 @@ Result<> CopyOut(const Gateway& gateway, agent::Errand asked, const Location& fr
     TRY(writer.Take(response.piece()));
     tally.Count(response.piece());
   }
-  agent::Piece end;
-  end.mutable_end();
-  return writer.Take(end);
+  return writer.Take(tree::EndPiece());
 }
 
 Result<> CopyIn(const Gateway& gateway, agent::Errand asked, const Location& from,

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "lib/base/frame.h"
+#include "lib/tree/reader.h"
 
 namespace ramet::cli {
 
@@ -30,11 +31,7 @@ Result<> Errand::Send(agent::Piece piece) const {
   return SendFrame(socket_.get(), request.SerializeAsString(), kNoDeadline);
 }
 
-Result<> Errand::SendEnd() const {
-  agent::Piece end;
-  end.mutable_end();
-  return Send(std::move(end));
-}
+Result<> Errand::SendEnd() const { return Send(tree::EndPiece()); }
 
 Result<agent::Response> Errand::Receive() {
   auto response = ReceiveMessage<agent::Response>(socket_.get(), kMaxAgentFrameBytes, kNoDeadline);

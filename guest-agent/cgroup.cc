@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "guest-agent/text.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {
@@ -16,7 +16,7 @@ Result<> AddProcesses(const std::string& group, std::vector<pid_t>& pids) {
   // A threaded group has no list: its processes are in its parent's.
   if (!text) return text.error().code == EOPNOTSUPP ? Result<>() : text.error();
   for (const std::string_view line : Split(*text, '\n')) {
-    if (const auto pid = ParseNumber(line); pid > 0) pids.push_back(static_cast<pid_t>(*pid));
+    if (const auto pid = ParseDecimal(line); pid > 0) pids.push_back(static_cast<pid_t>(*pid));
   }
   return {};
 }
@@ -86,7 +86,7 @@ bool HandlesSignal(pid_t pid, int signal) {
   constexpr size_t kMaskAfterName = 34 - 2;
   const auto fields = Split(std::string_view(*stat).substr(stat->rfind(')') + 1), ' ');
   return fields.size() > kMaskAfterName &&
-         (ParseNumber(fields[kMaskAfterName]).value_or(0) >> (signal - 1) & 1) != 0;
+         (ParseDecimal(fields[kMaskAfterName]).value_or(0) >> (signal - 1) & 1) != 0;
 }
 
 }  // namespace ramet::guest

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "guest-agent/files.h"
-#include "guest-agent/text.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 
@@ -18,18 +18,18 @@ std::set<pid_t> GroupsBelow(pid_t leader) {
   const Result<std::vector<std::string>> names = ListDirectory("/proc");
   if (!names) return {};
   for (const std::string& name : *names) {
-    const std::optional<uint32_t> pid = ParseNumber(name);
+    const std::optional<uint32_t> pid = ParseDecimal(name);
     const Result<std::string> stat = pid ? ReadFile(Cat("/proc/", name, "/stat")) : Error();
     if (!stat) continue;
     // The name, in brackets, can hold anything. After it come the state, the parent and the group.
     const auto fields = Split(std::string_view(*stat).substr(stat->rfind(')') + 1), ' ');
     if (fields.size() < 4) continue;
     const Process process{static_cast<pid_t>(*pid),
-                          static_cast<pid_t>(ParseNumber(fields[3]).value_or(0))};
+                          static_cast<pid_t>(ParseDecimal(fields[3]).value_or(0))};
     if (process.group == leader) {
       found.push_back(process);
     } else if (process.group > 1) {
-      by_parent.emplace(ParseNumber(fields[2]).value_or(0), process);
+      by_parent.emplace(ParseDecimal(fields[2]).value_or(0), process);
     }
   }
   std::set<pid_t> groups;

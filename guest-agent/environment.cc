@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "guest-agent/files.h"
-#include "guest-agent/text.h"
 #include "lib/base/fd.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {

@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "guest-agent/text.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {
@@ -88,7 +88,7 @@ Result<> Get(EventLoop& loop, const agent::Probe::HttpGet& get, uint32_t address
   if (response.empty()) return Fail("the server hung up without an answer");
 
   const auto words = Split(std::string_view(response).substr(0, response.find('\n')), ' ');
-  const auto status = words.size() > 1 ? ParseNumber(words[1]) : std::nullopt;
+  const auto status = words.size() > 1 ? ParseDecimal(words[1]) : std::nullopt;
   if (!words[0].starts_with("HTTP/") || !status) return Fail("the answer isn't HTTP");
   if (*status < 200 || *status >= 400) return Fail("status ", *status);
   return {};

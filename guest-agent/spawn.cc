@@ -8,7 +8,7 @@
 
 #include <csignal>
 
-#include "guest-agent/text.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {

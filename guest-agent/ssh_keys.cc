@@ -8,8 +8,8 @@
 
 #include "guest-agent/cgroup.h"
 #include "guest-agent/files.h"
-#include "guest-agent/text.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {

@@ -1,7 +1,7 @@
 #include "guest-agent/users.h"
 
-#include "guest-agent/text.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {
@@ -19,7 +19,7 @@ Result<std::string> ReadTable(const std::string& path) {
 
 // The kernel takes an id of -1 to mean "leave it as it is", which would be root.
 std::optional<uint32_t> ParseId(std::string_view text) {
-  const auto id = ParseNumber(text);
+  const auto id = ParseDecimal(text);
   return id == UINT32_MAX ? std::nullopt : id;
 }
 

@@ -1,21 +1,12 @@
 #include "operator/children.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 
-#include "lib/base/strings.h"
+#include "lib/base/sha256.h"
 
 namespace ramet::op {
 
-std::string Hash(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return Hex(digest);
-}
-
-std::string ShortHash(std::string_view text) { return Hash(text).substr(0, 8); }
+std::string ShortHash(std::string_view text) { return Sha256(text).substr(0, 8); }
 
 std::string ChildName(std::string_view group, int64_t index) {
   constexpr size_t kLimit = 63;

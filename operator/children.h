@@ -10,8 +10,6 @@ namespace ramet::op {
 
 // Eight digits.
 std::string ShortHash(std::string_view text);
-// All of its SHA-256.
-std::string Hash(std::string_view text);
 
 // "<group>-<index>". To fit in 63 characters, the end of a long group name gives way to its hash.
 std::string ChildName(std::string_view group, int64_t index);

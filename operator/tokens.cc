@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/base/random.h"
-#include "operator/children.h"
+#include "lib/base/sha256.h"
 #include "operator/log.h"
 
 namespace ramet::op {
@@ -66,7 +66,7 @@ std::string Tokens::Of(const kube::Object& owner) const {
 }
 
 std::string Tokens::TrafficToken(const std::string& token) {
-  return token.empty() ? "" : Hash("traffic " + token);
+  return token.empty() ? "" : Sha256("traffic " + token);
 }
 
 bool Tokens::Opens(const kube::Object& owner, std::string_view token) const {

@@ -50,9 +50,7 @@ Result<agent::Response> Dial(uint32_t port) {
   const std::future<void> inwards = ended.get_future();
   std::thread(PassInwards, fd, std::move(ended)).detach();
   TRY(tree::ReadAll(fd, SendPiece));
-  agent::Piece end;
-  end.mutable_end();
-  TRY(SendPiece(end));
+  TRY(SendPiece(tree::EndPiece()));
   inwards.wait();
   return DoneResponse();
 }

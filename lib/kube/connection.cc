@@ -2,10 +2,10 @@
 
 #include <httplib.h>
 
-#include <charconv>
 #include <mutex>
 
 #include "lib/base/fd.h"
+#include "lib/base/text.h"
 #include "lib/kube/tls.h"
 #include "lib/kube/upgrade.h"
 
@@ -15,13 +15,6 @@ namespace {
 constexpr std::chrono::seconds kConnectTimeout{10};
 constexpr size_t kMaxBodyBytes = size_t{256} << 20;
 constexpr size_t kMaxErrorBodyBytes = size_t{1} << 20;
-
-std::optional<int> ParseNumber(std::string_view text) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number < 0) return std::nullopt;
-  return number;
-}
 
 // A watch can be silent for minutes, so only the kernel can tell that its server has gone.
 void KeepAlive(int socket) {
@@ -108,7 +101,7 @@ class HttpConnection : public Connection {
     if (!received) return received.error();
     if (!sent) return Explain(error, reply, Clock::now() - last_heard >= request.patience);
     reply.status = response.status;
-    if (const std::optional<int> seconds = ParseNumber(response.get_header_value("Retry-After"))) {
+    if (const auto seconds = ParseDecimal(response.get_header_value("Retry-After"))) {
       reply.retry_after = std::chrono::seconds(*seconds);
     }
     return reply;
@@ -181,10 +174,12 @@ Result<Url> Url::Parse(const std::string& text) {
   const bool parsed = httplib::detail::parse_url(rest, parts);
   url.tls = parts.scheme == "https";
   url.host = parts.host;
-  url.port = parts.port.empty() ? (url.tls ? 443 : 80) : ParseNumber(parts.port).value_or(0);
+  const uint32_t port =
+      parts.port.empty() ? (url.tls ? 443 : 80) : ParseDecimal(parts.port).value_or(0);
+  url.port = static_cast<int>(port);
   url.path = parts.path.substr(0, parts.path.find_last_not_of('/') + 1);
-  if (!parsed || (!url.tls && parts.scheme != "http") || url.host.empty() || url.port == 0 ||
-      url.port > 65535) {
+  if (!parsed || (!url.tls && parts.scheme != "http") || url.host.empty() || port == 0 ||
+      port > 65535) {
     return Fail('"', Printable(rest), "\" is not a URL such as https://host:6443");
   }
   return url;

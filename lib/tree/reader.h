@@ -10,6 +10,13 @@ namespace ramet::tree {
 
 using Sink = std::function<Result<>(agent::Piece)>;
 
+// The last piece of a file's contents, or of a tree.
+inline agent::Piece EndPiece() {
+  agent::Piece end;
+  end.mutable_end();
+  return end;
+}
+
 // Of a link itself. It has no owner or group.
 Result<agent::Entry> Describe(const std::string& path);
 

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "operator/children.h"
+#include "lib/base/sha256.h"
 #include "operator/e2b/context.h"
 #include "operator/log.h"
 
@@ -31,7 +31,7 @@ std::pair<std::string, std::string> SplitPath(std::string path) {
 
 Api::Key::Key(const kube::Json& json) : Object(json) {
   const std::string key = Trimmed(kube::SecretValue(json, "key"));
-  if (key.size() >= kMinKeyBytes) hash = Hash(key);
+  if (key.size() >= kMinKeyBytes) hash = Sha256(key);
 }
 
 Api::Api(const kube::Client& client, const World& world, std::string domain)
@@ -48,7 +48,7 @@ Result<> Api::Start(Deadline deadline) {
 }
 
 Result<> Api::Authenticate(const std::string& key, Call& call) const {
-  const auto found = keys_.Find(Hash(key));
+  const auto found = keys_.Find(Sha256(key));
   if (found.empty()) {
     return Error{
         Cat("no Secret with the label ", kComponentLabel, "=api-key has this API key as its ",

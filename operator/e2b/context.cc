@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "lib/base/random.h"
-#include "operator/children.h"
+#include "lib/base/sha256.h"
 #include "operator/log.h"
 
 namespace ramet::op::e2b {
@@ -92,12 +92,12 @@ Result<> Context::RefuseFields(std::initializer_list<const char*> names) const {
 Result<std::string> Context::NewName() const {
   const std::string seed =
       call.idempotency_key.empty() ? TRY(RandomBytes(16)) : call.idempotency_key;
-  return "e2b-" + Hash(Cat(call.path, " ", seed)).substr(0, 16);
+  return "e2b-" + Sha256(Cat(call.path, " ", seed)).substr(0, 16);
 }
 
 Result<Json> Context::Submit(const kube::Resource& resource, Json object) const {
   const std::string request =
-      Hash(Cat(call.path, " ", call.idempotency_key, " ", kube::Serialize(body)));
+      Sha256(Cat(call.path, " ", call.idempotency_key, " ", kube::Serialize(body)));
   const bool repeatable = !call.idempotency_key.empty();
   object["apiVersion"] = resource.api_version;
   object["metadata"]["labels"][kMadeLabel] = "true";

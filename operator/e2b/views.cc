@@ -103,8 +103,9 @@ Result<Reply> List(const Context& context) {
         (!from.empty() && from != TemplateOf(sandbox))) {
       return false;
     }
+    const Json metadata = context.call.metadata.empty() ? Json() : MetadataOf(sandbox);
     return std::ranges::all_of(context.call.metadata, [&](const auto& pair) {
-      return kube::At(MetadataOf(sandbox), {pair.first.c_str()}) == pair.second;
+      return kube::At(metadata, {pair.first.c_str()}) == pair.second;
     });
   };
   std::vector<SandboxPtr> found = context.world.cluster.All();

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/tree/reader.h"
 #include "operator/gateway/exchange.h"
 
 namespace ramet::op {
@@ -51,9 +52,7 @@ class Uploader {
     if (!file_) return {};
     const std::unique_ptr<Conversation> file = std::move(file_);
     if (piece_.has_data()) file->Send(std::exchange(piece_, {}));
-    agent::Piece end;
-    end.mutable_end();
-    file->Send(end);
+    file->Send(tree::EndPiece());
     const Result<agent::Response> last = file->Next();
     if (!last) return RefusalOf(last.error());
     if (last->entries().entries_size() != 1)

@@ -1,12 +1,12 @@
 #include "shim/store/image_format.h"
 
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "lib/base/sha256.h"
 #include "shim/store/image_tree.h"
 
 namespace ramet::store {
@@ -100,11 +100,7 @@ bool IsDigest(std::string_view text) {
          text.find_first_not_of("0123456789abcdef", 7) == std::string_view::npos;
 }
 
-std::string DigestOf(std::string_view bytes) {
-  std::string hash(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(Bytes(bytes), bytes.size(), reinterpret_cast<unsigned char*>(hash.data()));
-  return "sha256:" + Hex(hash);
-}
+std::string DigestOf(std::string_view bytes) { return "sha256:" + Sha256(bytes); }
 
 Result<std::string> SelectImage(const std::string& manifest) {
   const Json json = TRY(ParseObject(manifest, "its manifest"));

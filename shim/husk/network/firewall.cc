@@ -1,7 +1,6 @@
 #include "shim/husk/network/firewall.h"
 
 #include <nftables/libnftables.h>
-#include <openssl/sha.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
@@ -9,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "lib/base/sha256.h"
 #include "shim/husk/network/netlink.h"
 
 namespace ramet::husk {
@@ -111,10 +111,7 @@ constexpr std::string_view kPolicyPrefix = "policy-";
 
 // The same under every husk.
 std::string ChainName(const std::string& rules) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const uint8_t*>(rules.data()), rules.size(),
-         reinterpret_cast<uint8_t*>(digest.data()));
-  return Cat(kPolicyPrefix, Hex(digest.substr(0, 16)));
+  return Cat(kPolicyPrefix, Sha256(rules).substr(0, 32));
 }
 
 std::string EmptyChain(std::string_view name) {

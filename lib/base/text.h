@@ -1,4 +1,4 @@
-// Taking apart the small text files of /etc and /proc.
+// Taking apart small texts, such as the files of /etc and /proc.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace ramet::guest {
+namespace ramet {
 
 inline std::string_view Trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -28,11 +28,11 @@ inline std::vector<std::string_view> Split(std::string_view text, char separator
 }
 
 // Empty unless all of `text` is a decimal number that fits.
-inline std::optional<uint32_t> ParseNumber(std::string_view text) {
+inline std::optional<uint32_t> ParseDecimal(std::string_view text) {
   uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end()) return std::nullopt;
   return number;
 }
 
-}  // namespace ramet::guest
+}  // namespace ramet
