@@ -169,6 +169,7 @@ def test_e2bs_sdk_works_over_tls_through_the_ingress(team, tmp_path):
         assert sdks.run(*client, *check) == "passed\n"
     team.kubectl("delete", "sandboxes", "-l", "ramet.dev/e2b")
     team.kubectl("delete", "sandboxpool", sdks.TEMPLATE)
+    lab.run("kubectl", "delete", *SYSTEM, "secret", "wildcard")
 
 
 def test_a_running_husk_takes_up_new_certificates(counter):
