@@ -1,6 +1,5 @@
 #include "cli/sandbox.h"
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "lib/base/random.h"
@@ -62,10 +61,8 @@ Result<std::vector<Json>> ListSandboxes(const Cluster& cluster, const std::strin
   TRY(cluster.client.List({kSandboxes, cluster.ns, labels}, [&](Json& sandbox) {
     if (At(sandbox, {"spec", "replicas"}).is_null()) found.push_back(std::move(sandbox));
   }));
-  std::ranges::sort(found, [](const Json& a, const Json& b) {
-    return strverscmp(StringAt(a, {"metadata", "name"}).c_str(),
-                      StringAt(b, {"metadata", "name"}).c_str()) < 0;
-  });
+  std::ranges::sort(found, AsPeopleCount(),
+                    [](const Json& sandbox) { return StringAt(sandbox, {"metadata", "name"}); });
   return found;
 }
 

@@ -1,6 +1,7 @@
 // Finding a Sandbox, and saying what state it is in.
 #pragma once
 
+#include <cstring>
 #include <string>
 
 #include "cli/command.h"
@@ -9,6 +10,13 @@ namespace ramet::cli {
 
 inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
 inline constexpr kube::Resource kPools{"ramet.dev/v1", "sandboxpools"};
+
+// Puts "a-2" before "a-10".
+struct AsPeopleCount {
+  bool operator()(const std::string& a, const std::string& b) const {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  }
+};
 
 // The name in "NAME" or "sandbox/NAME", as kubectl's own commands take and print it.
 std::string SandboxName(const std::string& argument);

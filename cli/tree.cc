@@ -1,4 +1,3 @@
-#include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -18,12 +17,6 @@ constexpr const char* kTreeExamples = R"(  kubectl ramet tree
   kubectl ramet tree branch/good
 
 Each is under what it was copied from, and a child is under its group.)";
-
-struct AsPeopleCount {
-  bool operator()(const std::string& a, const std::string& b) const {
-    return strverscmp(a.c_str(), b.c_str()) < 0;
-  }
-};
 
 struct Member {
   std::string parent;
