@@ -67,6 +67,23 @@ def test_kills_power_cuts_and_damage(ramet):
 
 @pytest.mark.last
 @pytest.mark.soak
+def test_a_damaged_copy_of_a_published_branch_is_replaced(ramet):
+    source = ramet.start(lab.BUSYBOX)
+    written = source.sh("head -c 1m /dev/urandom | tee /run/noise | md5sum")
+    branch = source.branch(publish=f"{layout.REGISTRY}/{source.name}:v1")
+    blob = own_blob(branch)
+    whole = lab.node("md5sum", blob)
+    lab.node("truncate", "-s", "-1", blob)
+    # It forgets what it has loaded.
+    lab.restart("husk")
+
+    branch.start(wait=False).wait_reason("SnapshotCorrupt")
+    lab.wait_for(lambda: lab.node("md5sum", blob) == whole, "the layer to be pulled")
+    assert branch.wait_ready().start().sh("md5sum </run/noise") == written
+
+
+@pytest.mark.last
+@pytest.mark.soak
 @pytest.mark.timeout(1800)
 def test_a_published_branch_starts_on_another_node_and_outlives_it(ramet, private_registry):
     secrets, log = private_registry
