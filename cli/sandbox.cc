@@ -61,8 +61,9 @@ Result<std::vector<Json>> ListSandboxes(const Cluster& cluster, const std::strin
   TRY(cluster.client.List({kSandboxes, cluster.ns, labels}, [&](Json& sandbox) {
     if (At(sandbox, {"spec", "replicas"}).is_null()) found.push_back(std::move(sandbox));
   }));
-  std::ranges::sort(found, AsPeopleCount(),
-                    [](const Json& sandbox) { return StringAt(sandbox, {"metadata", "name"}); });
+  std::ranges::sort(found, AsPeopleCount(), [](const Json& sandbox) {
+    return StringAt(sandbox, {"metadata", "name"});
+  });
   return found;
 }
 
