@@ -46,8 +46,7 @@ Result<> AddEntry(const fs::path& path, agent::Response& response) {
   static Names users("/etc/passwd");
   static Names groups("/etc/group");
   struct stat file {};
-  if (lstat(path.c_str(), &file) < 0) return Errno(path.string());
-  agent::Entry entry = TRY(tree::Describe(path));
+  agent::Entry entry = TRY(tree::Describe(path, file));
   entry.set_owner(Printable(users.Of(file.st_uid), 64));
   entry.set_group(Printable(groups.Of(file.st_gid), 64));
   *response.mutable_entries()->add_entries() = std::move(entry);

@@ -1,7 +1,6 @@
 #include "lib/tree/reader.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -11,19 +10,6 @@ namespace ramet::tree {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{128} << 10;
-
-Result<agent::Entry> Describe(const std::string& path, struct stat& file) {
-  if (lstat(path.c_str(), &file) < 0) return Errno(Printable(path));
-  agent::Entry entry;
-  entry.set_path(path);
-  entry.set_mode(file.st_mode);
-  entry.set_size(file.st_size);
-  entry.set_modified_unix_ns(file.st_mtim.tv_sec * uint64_t{1'000'000'000} + file.st_mtim.tv_nsec);
-  std::error_code error;
-  if (S_ISLNK(file.st_mode)) entry.set_link(std::filesystem::read_symlink(path, error).string());
-  if (error) return Error{Cat(Printable(path), ": ", error.message()), error.value()};
-  return entry;
-}
 
 class Walk {
  public:
@@ -65,6 +51,19 @@ class Walk {
 };
 
 }  // namespace
+
+Result<agent::Entry> Describe(const std::string& path, struct stat& file) {
+  if (lstat(path.c_str(), &file) < 0) return Errno(Printable(path));
+  agent::Entry entry;
+  entry.set_path(path);
+  entry.set_mode(file.st_mode);
+  entry.set_size(file.st_size);
+  entry.set_modified_unix_ns(file.st_mtim.tv_sec * uint64_t{1'000'000'000} + file.st_mtim.tv_nsec);
+  std::error_code error;
+  if (S_ISLNK(file.st_mode)) entry.set_link(std::filesystem::read_symlink(path, error).string());
+  if (error) return Error{Cat(Printable(path), ": ", error.message()), error.value()};
+  return entry;
+}
 
 Result<agent::Entry> Describe(const std::string& path) {
   struct stat file {};

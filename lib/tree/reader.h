@@ -1,6 +1,8 @@
 // Files as a stream of Pieces.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <functional>
 
 #include "lib/base/fd.h"
@@ -17,7 +19,8 @@ inline agent::Piece EndPiece() {
   return end;
 }
 
-// Of a link itself. It has no owner or group.
+// Of a link itself. It has no owner or group, whose numbers are in `file`.
+Result<agent::Entry> Describe(const std::string& path, struct stat& file);
 Result<agent::Entry> Describe(const std::string& path);
 
 // As data, to its end, which it doesn't mark.
