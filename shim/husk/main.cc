@@ -1,4 +1,5 @@
 // ramet-husk: runs and forks the VMs of one node.
+#include <malloc.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -93,6 +94,8 @@ Result<> RunNode(Flags flags) {
 }
 
 int Main(int argc, char** argv) {
+  // An arena keeps the few MiB that saving a snapshot takes, and by default each core adds eight.
+  mallopt(M_ARENA_MAX, 4);
   Flags flags;
   CLI::App app("Runs and forks the VMs of one node.", "ramet-husk");
   app.require_subcommand(1);
