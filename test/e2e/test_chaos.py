@@ -32,7 +32,7 @@ awk '/^RssAnon:/ {print "husk_KiB", $2}' $husk/status
 df -k --output=used /data | awk 'NR == 2 {print "disk_KiB", $1}'
 """
 # The husk's log grows, its heap warms up, and the API server's connections come and go.
-SLACK = {"disk_KiB": 2048, "guest_KiB": 512, "husk_KiB": 32768, "sockets": 2}
+SLACK = {"disk_KiB": 2048, "guest_KiB": 512, "husk_KiB": 20480, "sockets": 2}
 
 
 def holdings():
