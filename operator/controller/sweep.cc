@@ -13,14 +13,13 @@ class Sweeper {
       : deps_(deps), node_(node), inventory_(node.List()) {}
 
   Result<bool> Run() {
-    bool busy = false;
     for (const auto& observed : inventory_.vms) {
       const husk::Ref& ref = observed->vm.ref();
       const bool orphan = TRY(IsOrphan(ref));
       if (!orphan && !TRY(IsStray(observed->vm))) continue;
       if (orphan && !node_.Busy(ref.id())) Report(ref);
       node_.DeleteVm(ref);
-      busy = true;
+      busy_ = true;
     }
     for (const auto& pool : inventory_.pools) {
       if (!TRY(IsOrphan(pool->ref()))) continue;
@@ -31,28 +30,33 @@ class Sweeper {
     for (const auto& fork_point : inventory_.fork_points) {
       if (!TRY(IsOrphan(fork_point->ref()))) continue;
       node_.ReleaseForkPoint(fork_point->ref(), /*forget=*/true);
-      busy = true;
+      busy_ = true;
     }
     for (const auto& branch : inventory_.branches) {
       if (!TRY(IsOrphan(branch->ref()))) continue;
       node_.DeleteBranch(branch->ref());
-      busy = true;
+      busy_ = true;
     }
     for (const std::string& ns : inventory_.template_namespaces) {
       // While a namespace is still emptying, so that one made under its name can't inherit them.
       if (TRY(deps_.cluster.NamespaceHasEnded(ns))) TRY(node_.DropTemplates(ns));
     }
-    return busy;
+    return busy_;
   }
 
  private:
   // Whether its Sandbox's VM is on another node: it has moved or failed over, or one of those has
   // been given up, or it was started elsewhere while this node was disconnected.
-  Result<bool> IsStray(const husk::Vm& vm) const {
+  Result<bool> IsStray(const husk::Vm& vm) {
     const SandboxPtr sandbox = deps_.cluster.SandboxWithUid(vm.ref().id());
     if (!sandbox || !LooksStray(*sandbox, vm)) return false;
     // If the cache is behind, the change that it lacks brings on another sweep.
-    return deps_.cluster.IsCurrent(*sandbox);
+    if (!TRY(deps_.cluster.IsCurrent(*sandbox))) return false;
+    // That answer can take long enough for the VM to move back here.
+    busy_ = true;
+    const auto latest = node_.FindVm(sandbox->uid);
+    return deps_.cluster.SandboxWithUid(sandbox->uid) == sandbox && latest &&
+           LooksStray(*sandbox, latest->vm);
   }
 
   bool LooksStray(const Sandbox& sandbox, const husk::Vm& vm) const {
@@ -100,6 +104,7 @@ class Sweeper {
   HuskClient& node_;
   const HuskClient::Inventory inventory_;
   std::map<std::string, std::set<std::string>> uids_;
+  bool busy_ = false;
 };
 
 }  // namespace

@@ -211,6 +211,20 @@ const Scenario kSweepScenarios[] = {
        EXPECT_THAT(c.husk(2).vms, IsEmpty());
      },
      "Running Running", "node-1"},
+    {"KeepsAVmThatMovesBackWhileTheApiServerConfirmsThatItHasLeft",
+     [](TestCluster& c) {
+       c.FromImage("it");
+       c.AddNode();
+       c.DelayNextRead(20s);
+       c.Drain(1);
+       EXPECT_EQ(c.Field("it", "/status/nodeName"), "node-2");
+       c.Patch(kube::kNodes, "node-1", R"({"spec": {"unschedulable": false}})");
+       c.Drain(2);
+       EXPECT_EQ(c.Field("it", "/status/nodeName"), "node-1");
+       Sleep(30s);
+       EXPECT_THAT(c.husk(2).vms, IsEmpty());
+     },
+     "Running Running", "node-1"},
     {"KeepsACopyWhileTheVmsOwnNodeIsAway",
      [](TestCluster& c) {
        c.FromImage("it");

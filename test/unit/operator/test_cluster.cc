@@ -38,7 +38,10 @@ class TestCluster::OperatorsApi final : public kube::Backend {
     if (verb == kube::Verb::kCreate && refusal) return *refusal;
     if (verb != kube::Verb::kGet && ref.resource.api_version == kSandboxes.api_version)
       ++cluster_.writes_;
-    return cluster_.server_->Call(verb, ref, std::move(body), stop);
+    Result<kube::Json> answer = cluster_.server_->Call(verb, ref, std::move(body), stop);
+    if (verb == kube::Verb::kGet && ref.resource == kSandboxes)
+      Sleep(std::exchange(cluster_.read_delay_, {}));
+    return answer;
   }
   Result<std::string> List(const kube::Selector& selector, const kube::ListVisitor& visit,
                            const std::stop_token& stop) override {

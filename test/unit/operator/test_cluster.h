@@ -51,6 +51,8 @@ class TestCluster {
   void RestartOperator();
   // From now on the API server gives the operator this error when it creates such an object.
   void RefuseCreation(const kube::Resource& resource, std::optional<Error> error);
+  // The answer to the operator's next read of one Sandbox takes that long to come back.
+  void DelayNextRead(Clock::duration delay) { read_delay_ = delay; }
 
   // "Gone", or its phase if it has one, Ready's reason, and whichever of "Stalled" and "Rejected"
   // hold, such as "Failed VMLost Stalled".
@@ -92,6 +94,7 @@ class TestCluster {
   sim::Process* operator_ = nullptr;
   int calls_until_kill_ = 0;
   int writes_ = 0;
+  Clock::duration read_delay_{};
   // By the resource's plural.
   std::map<std::string_view, std::optional<Error>> refusals_;
 };
