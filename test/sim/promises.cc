@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/text.h"
+#include "test/sim/user.h"
 
 namespace ramet::sim {
 namespace {
@@ -12,8 +13,9 @@ bool IsPools(const kube::Object& object) { return !object.Label(op::kPoolLabel).
 
 bool ByOperator(Simulation& sim) { return sim.scheduler().process().name.starts_with("operator"); }
 
-int64_t FailoversOf(const op::Sandbox& sandbox) {
-  return sandbox.status.failover.value_or(op::Failover()).count;
+bool NamesBadPullSecret(const op::Sandbox& sandbox) {
+  const std::vector<op::Named>& names = sandbox.spec.image_pull_secrets;
+  return !names.empty() && names.front().name.starts_with(kBadSecretPrefix);
 }
 
 // The Nth word of a GuestObserver's `request`, or empty.
@@ -61,7 +63,7 @@ void Promises::OnNewIdentity(const GuestState& state, size_t from, const std::st
 
   const std::string token = WordOf(request, 2);
   past.begun[state.timeline] = token;
-  eras_[state.timeline] = FailoversOf(sandbox);
+  eras_[state.timeline] = past.era;
   if (!token.empty()) {
     // One that has had its answer must not happen again, or the work since then is lost.
     if (!past.answered_rollbacks.contains(token)) past.timelines[state.timeline] = token;
@@ -75,7 +77,7 @@ void Promises::OnNewIdentity(const GuestState& state, size_t from, const std::st
 void Promises::OnFailover(const GuestState& state, const std::string& sandbox) {
   if (state.sandbox != sandbox)
     sim_.Violate("nothing-lost", sandbox, " comes back with the state of ", state.sandbox);
-  eras_[state.timeline] = FailoversOf(*pasts_.at(sandbox).object) + 1;
+  eras_[state.timeline] = state.timeline;
   if (!pasts_.at(sandbox).had_policy)
     sim_.Violate("nothing-lost", sandbox, " goes back to a checkpoint with no policy");
 }
@@ -114,6 +116,17 @@ void Promises::CheckFinal(const kube::Object& object, std::string_view reason) {
   sim_.Violate("never-final", object.name, " has been given up for ", reason);
 }
 
+void Promises::CheckPullSecret(const op::Sandbox& sandbox) {
+  const std::string& secret = sandbox.spec.image_pull_secrets.front().name;
+  const op::Condition* ready = op::FindCondition(sandbox.status, "Ready");
+  if (sandbox.finished() ? ready->reason == "StartFailed" && ready->message.size() < 1024 &&
+                               ready->message.find(secret) != std::string::npos
+                         : !sandbox.is_up()) {
+    return;
+  }
+  sim_.Violate("bad-input-named", Describe(sandbox), " doesn't blame Secret ", secret);
+}
+
 void Promises::OnBranch(const op::BranchPtr& before, const op::BranchPtr& after) {
   if (after) branches_[after->uid] = after;
   if (!before || !after) return;
@@ -136,6 +149,7 @@ void Promises::OnSandbox(const op::SandboxPtr& before, const op::SandboxPtr& aft
   }
   if (!before || !after || after->deleting) return;
   const op::Status& status = after->status;
+  if (NamesBadPullSecret(*after)) return CheckPullSecret(*after);
   if (after->finished() && !before->finished()) CheckFinal(*after, op::ReadyReason(status));
   if (status.scale_up && status.scale_up->failure && status.scale_up != before->status.scale_up &&
       !status.fork_point.value_or(op::ForkPoint()).released) {
@@ -153,7 +167,8 @@ void Promises::OnHandOver(const op::Sandbox& sandbox, Past& past) {
   past.timelines.clear();
   for (const auto& [state, machine] : LiveStates()) {
     if (state->sandbox == sandbox.name && machine->name() == sandbox.status.node_name &&
-        state->failover == state->timeline) {
+        eras_[state->timeline] == state->timeline) {
+      past.era = state->timeline;
       past.timelines[state->timeline] = "";
     }
   }

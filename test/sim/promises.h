@@ -36,6 +36,8 @@ class Promises final : public GuestObserver, public ObjectObserver {
     // Every timeline that began under its name, likewise.
     std::map<int, std::string> begun;
     std::set<std::string> answered_rollbacks;
+    // The timeline that the latest failover in its status began, or zero.
+    int era = 0;
     bool lost_power = false;
     // Whether it, or its group, has ever had a checkpoint policy.
     bool had_policy = false;
@@ -54,6 +56,7 @@ class Promises final : public GuestObserver, public ObjectObserver {
   void OnVmStatus(const op::Sandbox& before, const op::Sandbox& after, Past& past);
   void OnHandOver(const op::Sandbox& sandbox, Past& past);
   void CheckFinal(const kube::Object& object, std::string_view reason);
+  void CheckPullSecret(const op::Sandbox& sandbox);
   void OnGroupStatus(const op::Sandbox& group, Past& past);
   void OnChildDeleted(const op::Sandbox& child);
   std::vector<op::SandboxPtr> ChildrenOf(const op::Sandbox& group) const;
@@ -66,8 +69,8 @@ class Promises final : public GuestObserver, public ObjectObserver {
   std::map<std::string, op::BranchPtr> branches_;
   // The requests that have had their capture, each with the era of what it captured.
   std::set<std::pair<std::string, int64_t>> captured_for_;
-  // By timeline: how many failovers its Sandbox had had, with the one that began it, if any.
-  std::map<int, int64_t> eras_;
+  // By timeline: the one that the latest failover before it began, which may be itself, or zero.
+  std::map<int, int> eras_;
   bool must_check_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "lib/base/log.h"
 #include "lib/base/retry.h"
 #include "test/sim/faults.h"
+#include "test/sim/outages.h"
 #include "test/sim/settling.h"
 #include "test/sim/user.h"
 
@@ -24,6 +25,7 @@ class Schedule {
  public:
   explicit Schedule(Simulation& sim) : sim_(sim) {
     promises_.Watch(cluster_);
+    cluster_.data_center().guests_write = sim_.OneIn(2);
     for (size_t count = sim_.OneIn(4) ? 1 + 2 * sim_.Below(2) : 2; count > 0; --count) {
       cluster_.AddMachine();
     }
@@ -44,6 +46,10 @@ class Schedule {
       }
     }
     Settle();
+    if (sim_.OneIn(16) && !Stopped()) {
+      sim_.OneIn(2) ? RunShortOfRoom(sim_, cluster_) : RunWithoutRegistry(sim_, cluster_, user_);
+      Settle();
+    }
     if (sim_.OneIn(3)) faults_.ArmOne();
     user_.DeleteEverything();
     Settle();

@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/base/json_limits.h"
+#include "operator/api/secrets.h"
+
 namespace ramet::sim {
 namespace {
 
@@ -13,6 +16,29 @@ Json From(const char* field, const std::string& name) {
   Json spec;
   spec["source"][field]["name"] = name;
   return spec;
+}
+
+std::string DockerConfig(const std::string& entry) {
+  return Cat(R"({"auths":{"registry.example":)", entry, "}}");
+}
+
+std::string BadDockerConfig(Simulation& sim) {
+  switch (sim.Below(4)) {
+    case 0: {
+      // From just past the bound to far more than a stack holds.
+      const size_t depth = kMaxJsonDepth << sim.Below(12);
+      return DockerConfig(std::string(depth, '[') + std::string(depth, ']'));
+    }
+    case 1: {
+      std::string values = "[0";
+      while (values.size() <= 2 * kMaxJsonValues) values += ",0";
+      return DockerConfig(values + "]");
+    }
+    case 2:
+      return DockerConfig("{}").substr(0, sim.Below(DockerConfig("{}").size()));
+    default:
+      return R"({"auths":[]})";
+  }
 }
 
 }  // namespace
@@ -33,11 +59,7 @@ User::User(Simulation& sim, Cluster& cluster, bool wants_checkpoints)
   for (size_t count = 2 + sim_.Below(3); count > 0; --count) {
     std::ranges::copy(sim_.Pick(habits), std::back_inserter(operations_));
   }
-  (void)cluster_.client().Create(kube::kSecrets, kUserNamespace,
-                                 {{"apiVersion", "v1"},
-                                  {"kind", "Secret"},
-                                  {"metadata", {{"name", kSecretName}}},
-                                  {"stringData", {{"value", kSecretValue}}}});
+  ApplySecret(kSecretName, "value", kSecretValue);
 }
 
 std::string User::Act() {
@@ -97,6 +119,21 @@ std::string User::ApplySandbox(Json spec, bool may_be_group) {
   return Apply(op::kSandboxes, op::Sandbox::kKind, std::move(spec));
 }
 
+void User::ApplySecret(const std::string& name, const char* key, std::string value) {
+  (void)cluster_.client().Create(kube::kSecrets, kUserNamespace,
+                                 {{"apiVersion", "v1"},
+                                  {"kind", "Secret"},
+                                  {"metadata", {{"name", name}}},
+                                  {"stringData", {{key, std::move(value)}}}});
+}
+
+std::string User::ApplyPullSecret() {
+  const bool bad = !sim_.OneIn(3);
+  const std::string name = Cat(bad ? kBadSecretPrefix : "good-", ++names_);
+  ApplySecret(name, op::kDockerConfigKey, bad ? BadDockerConfig(sim_) : DockerConfig("{}"));
+  return name;
+}
+
 Json User::CheckpointPolicy() {
   Json policy{{"interval", "30s"}, {"failoverAfter", "40s"}};
   if (sim_.OneIn(3)) policy["repository"] = "registry.example/checkpoints";
@@ -109,7 +146,15 @@ void User::Patch(const op::Sandbox& sandbox, Json patch) {
 }
 
 std::optional<std::string> User::Create() {
-  return ApplySandbox({{"source", {{"image", "busybox"}}}}, /*may_be_group=*/false);
+  Json spec{{"source", {{"image", sim_.OneIn(2) ? "busybox" : Cat("busybox@", kImageDigest)}}}};
+  if (names_ > 0 && sim_.OneIn(4)) spec["imagePullSecrets"][0]["name"] = ApplyPullSecret();
+  return ApplySandbox(std::move(spec), /*may_be_group=*/false);
+}
+
+std::string User::StartByDigestOn(const std::string& node) {
+  return Apply(op::kSandboxes, op::Sandbox::kKind,
+               {{"source", {{"image", Cat("busybox@", kImageDigest)}}},
+                {"nodeSelector", {{kHostnameLabel, node}}}});
 }
 
 std::optional<std::string> User::Fork() {

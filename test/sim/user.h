@@ -5,6 +5,9 @@
 
 namespace ramet::sim {
 
+// The names of pull secrets that nothing could use begin with this.
+inline constexpr const char* kBadSecretPrefix = "bad-";
+
 class User {
  public:
   // Each user is fond of only some operations, so that rare sequences of those come up.
@@ -12,6 +15,7 @@ class User {
 
   // Does one thing, and returns at once with the name of the object that it concerns, if any.
   std::string Act();
+  std::string StartByDigestOn(const std::string& node);
   void DeleteEverything();
 
  private:
@@ -38,6 +42,9 @@ class User {
   // With a new name.
   std::string Apply(const kube::Resource& resource, const char* kind, kube::Json spec);
   std::string ApplySandbox(kube::Json spec, bool may_be_group);
+  void ApplySecret(const std::string& name, const char* key, std::string value);
+  // Returns its name.
+  std::string ApplyPullSecret();
   kube::Json CheckpointPolicy();
   void Patch(const op::Sandbox& sandbox, kube::Json patch);
 

@@ -56,7 +56,9 @@ void Cluster::AddMachine() {
   const std::string name = Cat("node-", machines_.size() + 1);
   const Machine& machine = machines_.emplace_back(center_, name, name + ":7443");
   (void)client_.Create(kube::kNodes, "",
-                       {{"apiVersion", "v1"}, {"kind", "Node"}, {"metadata", {{"name", name}}}});
+                       {{"apiVersion", "v1"},
+                        {"kind", "Node"},
+                        {"metadata", {{"name", name}, {"labels", {{kHostnameLabel, name}}}}}});
   (void)client_.Create(kube::kLeases, kSystemNamespace,
                        kube::EncodeHuskLease({.node_name = name, .address = machine.address()}));
 }

@@ -11,6 +11,7 @@
 namespace ramet::sim {
 
 inline constexpr const char* kUserNamespace = "work";
+inline constexpr const char* kHostnameLabel = "kubernetes.io/hostname";
 inline constexpr const char* kSystemNamespace = "ramet-system";
 
 // One of the operator's pods.

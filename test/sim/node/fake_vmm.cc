@@ -1,5 +1,8 @@
 #include "test/sim/node/fake_vmm.h"
 
+#include "lib/base/retry.h"
+#include "shim/husk/base/failure.h"
+
 namespace ramet::sim {
 namespace {
 
@@ -18,7 +21,7 @@ class FakeVmm::Channel final : public husk::AgentChannel {
     sim.Reach(Site::kHuskStep);
     if (vmm_->exited_) return Error{"broken pipe", EPIPE};
     vmm_->Post(3ms, [vmm = vmm_.get(), request, cause = sim.scheduler().label(),
-                     answers = answers_] { vmm->Serve(request, cause, *answers); });
+                     answers = answers_] { vmm->ServeAfterStall(request, cause, answers); });
     sim.Reach(Site::kHuskStep);
     return {};
   }
@@ -76,7 +79,7 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
 
   Result<std::optional<husk::Failure>> Regulate(const husk::RateLimits& limits, Deadline) override {
     vmm_->rate_limits = limits;
-    return vmm_->stall;
+    return vmm_->stall();
   }
 
   void Stop() override {
@@ -160,6 +163,15 @@ bool FakeVmm::Await(Deadline deadline, const std::function<bool()>& ready) {
   return changed_.WaitUntil(lock, deadline, ready);
 }
 
+bool FakeVmm::AwaitEndOfStall(Deadline deadline) const {
+  return RetryUntil(deadline, {100ms, 1s}, [this] { return !stall(); });
+}
+
+Result<> FakeVmm::AwaitFreeze() const {
+  if (AwaitEndOfStall(After(10s))) return {};
+  return husk::Because(husk::Failure::FREEZE_TIMEOUT, "its workload doesn't freeze");
+}
+
 husk::Snapshot FakeVmm::Record(const std::string& cause) {
   env_.sim.Trace("VMM ", name_, " of ", guest_->sandbox, " is captured");
   husk::Snapshot snapshot = env_.history.Record(*guest_);
@@ -170,6 +182,7 @@ husk::Snapshot FakeVmm::Record(const std::string& cause) {
 
 Result<husk::CaptureResult> FakeVmm::Capture(const husk::CaptureNote& note) {
   env_.sim.Reach(Site::kHuskStep);
+  TRY(AwaitFreeze());
   if (exited_) return Fail("reach the VMM: connection refused");
   const auto capture = kept_.emplace_back(env_.keeper.Expect(note));
   TRY(Call(5ms, 10min, [this, capture, cause = env_.sim.scheduler().label()] {
@@ -180,6 +193,7 @@ Result<husk::CaptureResult> FakeVmm::Capture(const husk::CaptureNote& note) {
 }
 
 Result<husk::CaptureResult> FakeVmm::CaptureAndHold() {
+  TRY(AwaitFreeze());
   Scheduler& scheduler = env_.sim.scheduler();
   const auto result = std::make_shared<husk::CaptureResult>();
   TRY(Call(5ms, 10min, [=, this, &husk = scheduler.process(), cause = scheduler.label()] {
@@ -203,7 +217,6 @@ void FakeVmm::Serve(const agent::Request& request, const std::string& cause, Ans
       env_.observer.OnResume(*guest_);
     } else {
       env_.history.BeginTimeline(*guest_);
-      guest_->failover = guest_->timeline;
       env_.observer.OnFailover(*guest_, setup.name());
     }
     Thaw();
@@ -222,6 +235,16 @@ void FakeVmm::Serve(const agent::Request& request, const std::string& cause, Ans
   } else if (!request.has_watch()) {
     answers.emplace_back().mutable_error()->set_message(NotSimulated().message);
   }
+}
+
+void FakeVmm::ServeAfterStall(const agent::Request& request, const std::string& cause,
+                              const std::shared_ptr<Answers>& answers) {
+  if (!stall()) return Serve(request, cause, *answers);
+  env_.sim.scheduler().Spawn(env_.process, [=, self = shared_from_this()] {
+    self->AwaitEndOfStall(kNoDeadline);
+    if (!self->exited_) self->Serve(request, cause, *answers);
+    self->changed_.NotifyAll();
+  });
 }
 
 void FakeVmm::TakeIdentity(const agent::Setup& setup, const std::string& cause) {

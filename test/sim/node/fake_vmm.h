@@ -20,6 +20,8 @@ struct VmmEnvironment {
   FakeKeeper& keeper;
   // An identity step that their agents fail, or empty.
   const std::string& failing_step;
+  // Why their guests are stalled, if they are.
+  std::function<std::optional<husk::Failure>()> stall;
 };
 
 class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
@@ -36,14 +38,15 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   const GuestState* guest() const { return guest_ && !exited_ ? &*guest_ : nullptr; }
   // Whether its guest's workload runs.
   bool running() const { return guest() != nullptr && thawed_ && !held_; }
+  // A stalled guest's agent answers nothing, and its workload can't be frozen.
+  std::optional<husk::Failure> stall() const { return guest() ? env_.stall() : std::nullopt; }
 
   void Kill();
   // As when the connection of a capture that holds it closes: the guest runs on.
   void Release();
 
-  // What the husk last set, and what it is told when it does.
+  // What the husk last set.
   husk::RateLimits rate_limits;
-  std::optional<husk::Failure> stall;
 
  private:
   class Handle;
@@ -55,6 +58,8 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   // The same, and waits for it. Fails if the VMM exits first, or at the timeout.
   Result<> Call(Clock::duration usual, Clock::duration timeout, std::function<void()> work);
   bool Await(Deadline deadline, const std::function<bool()>& ready);
+  bool AwaitEndOfStall(Deadline deadline) const;
+  Result<> AwaitFreeze() const;
 
   Result<husk::CaptureResult> Capture(const husk::CaptureNote& note);
   Result<husk::CaptureResult> CaptureAndHold();
@@ -62,6 +67,8 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   husk::Snapshot Record(const std::string& cause);
   // What its agent does with a request. `cause` is as GuestObserver's `request`.
   void Serve(const agent::Request& request, const std::string& cause, Answers& answers);
+  void ServeAfterStall(const agent::Request& request, const std::string& cause,
+                       const std::shared_ptr<Answers>& answers);
   void TakeIdentity(const agent::Setup& setup, const std::string& cause);
   void Thaw();
 

@@ -18,8 +18,6 @@ struct GuestState {
   int timeline = 0;
   // How often its timeline's workload had been let run. A copy with a lower count is out of date.
   int runs = 0;
-  // The timeline that its latest failover began, or zero.
-  int failover = 0;
   // The Sandboxes whose secrets are in it.
   std::set<std::string> secrets;
 };

@@ -21,7 +21,7 @@ void Machine::StartHusk(Clock::duration delay) {
                                 .run_directory = kRunDirectory,
                                 .dormant_vmms = sim_.Below(2)};
     const Result<husk::Node*> node =
-        husk::Node::Create(options, {*this, files_, snapshots_, *this, *this});
+        husk::Node::Create(options, {*this, files_, snapshots_, *this, images_});
     if (!node) return sim_.Violate("settles", "a husk can't start: ", node.error().message);
     husk->node = *node;
     husk->control = new husk::NodeControl(**node);
@@ -53,6 +53,12 @@ void Machine::CutPower(Clock::duration downtime) {
 
 int64_t Machine::AvailableMemory() const {
   return Clock::now() < no_memory_until_ ? 0 : int64_t{64} << 30;
+}
+
+std::optional<husk::Failure> Machine::Stall() const {
+  if (!center_.guests_write || (files_.CheckSpace() && AvailableMemory() > 0)) return std::nullopt;
+  return husk::ToFailure(husk::Because(
+      files_.CheckSpace() ? husk::Failure::NO_CAPACITY : husk::Failure::DISK_FULL, "no room"));
 }
 
 Result<std::unique_ptr<husk::MicroVm>> Machine::Spawn() {
@@ -126,11 +132,6 @@ Result<> Machine::Push(const husk::Ref& ref, const husk::Artifact&) {
 
 Result<std::unique_ptr<husk::Upload>> Machine::BeginUpload(const husk::Ref&, const husk::Blob&) {
   return Fail("the simulated user has no archives");
-}
-
-Result<store::Image> Machine::Pull(const std::string& /*ns*/, const husk::ImageSource& source) {
-  TRY(ReachRegistry(100ms));
-  return store::Image{.digest = "sha256:" + source.reference()};
 }
 
 }  // namespace ramet::sim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shim/husk/node/control.h"
+#include "test/sim/node/fake_images.h"
 #include "test/sim/node/fake_snapshots.h"
 #include "test/sim/node/fake_vmm.h"
 
@@ -20,9 +21,11 @@ struct DataCenter {
   std::map<std::string, Blobs> registry;
   Deadline registry_down_until;
   bool has_had_power_cut = false;
+  // Whether guests write all the time, and so stall whenever their node has no room.
+  bool guests_write = false;
 };
 
-class Machine final : husk::Hypervisor, husk::Transfers, husk::ImagePuller {
+class Machine final : husk::Hypervisor, husk::Transfers {
  public:
   // One run of the husk's program. It lasts as long as the schedule.
   struct Husk {
@@ -48,6 +51,7 @@ class Machine final : husk::Hypervisor, husk::Transfers, husk::ImagePuller {
   FakeFiles& files() { return files_; }
   FakeKeeper& keeper() override { return keeper_; }
   const FakeSnapshots& snapshots() const { return snapshots_; }
+  const FakeImages& images() const { return images_; }
 
   // The next husk starts after `downtime`.
   void KillHusk(Clock::duration downtime);
@@ -62,6 +66,7 @@ class Machine final : husk::Hypervisor, husk::Transfers, husk::ImagePuller {
   void StartHusk(Clock::duration delay);
   Result<Machine*> ReachPeer(const husk::Peer& peer);
   Result<> ReachRegistry(Clock::duration usual);
+  std::optional<husk::Failure> Stall() const;
 
   Result<> SelfTest() override { return {}; }
   size_t processors() const override { return 2; }
@@ -80,12 +85,6 @@ class Machine final : husk::Hypervisor, husk::Transfers, husk::ImagePuller {
   Result<> Push(const husk::Ref& ref, const husk::Artifact&) override;
   Result<std::unique_ptr<husk::Upload>> BeginUpload(const husk::Ref&, const husk::Blob&) override;
 
-  // It has no cache of images.
-  Result<store::Image> Pull(const std::string& ns, const husk::ImageSource& source) override;
-  std::vector<std::string> Namespaces() override { return {}; }
-  void Forget(const std::string& /*ns*/) override {}
-  bool EvictUnused() override { return false; }
-
   DataCenter& center_;
   Simulation& sim_ = center_.sim;
   const std::string name_;
@@ -93,10 +92,12 @@ class Machine final : husk::Hypervisor, husk::Transfers, husk::ImagePuller {
   FakeKeeper keeper_;
   std::string failing_step_;
   const VmmEnvironment vmm_environment_{
-      sim_,    center_.history, center_.observer, sim_.scheduler().NewProcess(name_),
-      keeper_, failing_step_};
+      sim_,    center_.history, center_.observer,          sim_.scheduler().NewProcess(name_),
+      keeper_, failing_step_,   [this] { return Stall(); }};
   FakeFiles files_{sim_};
   FakeSnapshots snapshots_{sim_, files_, center_.history, center_.observer};
+  FakeImages images_{[this] { return ReachRegistry(std::chrono::milliseconds(100)); },
+                     [this] { return !files_.CheckSpace(); }};
   std::vector<std::shared_ptr<FakeVmm>> vmms_;
   int vmms_made_ = 0;
   Deadline no_memory_until_;

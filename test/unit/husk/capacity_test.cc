@@ -64,8 +64,8 @@ TEST(Capacity, EvictsItsCacheWhileGuestsStillHaveRoomOnTheDisk) {
 
 TEST(Stalls, AreReportedUntilTheyEndEvenToALaterHusk) {
   SimulatedNode node;
-  VmmOf(node).stall = ToFailure(Because(Failure::DISK_FULL, "no space"));
-  node.machine.files().FillDiskUntil(After(1min));
+  node.center.guests_write = true;
+  node.machine.files().FillDiskUntil(After(1h));
   Sleep(6s);
   EXPECT_EQ(node.vm().stall().reason(), Failure::DISK_FULL);
   node.machine.KillHusk(1s);
@@ -73,7 +73,7 @@ TEST(Stalls, AreReportedUntilTheyEndEvenToALaterHusk) {
   EXPECT_EQ(node.vm().state(), Vm::RUNNING);
   EXPECT_EQ(node.vm().stall().reason(), Failure::DISK_FULL);
 
-  VmmOf(node).stall.reset();
+  node.machine.files().FillDiskUntil(Clock::now());
   Sleep(3s);
   EXPECT_FALSE(node.vm().has_stall());
 }
