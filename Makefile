@@ -40,7 +40,7 @@ packages: plugin
 checked: ALONE = flock "$(RAMET_BUILD)/checked"
 checked: setup
 	@mkdir -p "$(RAMET_BUILD)/checked"
-	@$(ALONE) $(CONFIGURE) -B "$(RAMET_BUILD)/checked" -DRAMET_CHECKED=ON -DCMAKE_CXX_COMPILER=clang++-16
+	@$(ALONE) $(CONFIGURE) -B "$(RAMET_BUILD)/checked" -DRAMET_CHECKED=ON -DCMAKE_CXX_COMPILER=clang++-22
 	@$(ALONE) cmake --build "$(RAMET_BUILD)/checked" --parallel $$(nproc) --target checks
 
 images: build
