@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "lib/base/result.h"
 #include "lib/base/thread.h"
 
 namespace ramet {
@@ -68,8 +69,9 @@ class FairShare {
     return MakeShare(ns, amount);
   }
 
-  // Takes one, after the namespace's earlier callers. Null if the deadline passes first.
-  Share Await(const std::string& ns, Deadline deadline) {
+  // Takes one, after the namespace's earlier callers. If the deadline passes first, it fails with
+  // EBUSY and a message that names `work`, such as "pulls".
+  Result<Share> Await(const std::string& ns, Deadline deadline, std::string_view work) {
     const auto waiter = std::make_shared<Waiter>();
     std::unique_lock lock(mutex_);
     waiters_[ns].push_back(waiter);
@@ -80,7 +82,7 @@ class FairShare {
     }
     std::erase(waiters_[ns], waiter);
     if (waiters_[ns].empty()) waiters_.erase(ns);
-    return nullptr;
+    return Error{Cat("the node is busy with its namespace's other ", work), EBUSY};
   }
 
  private:

@@ -122,6 +122,10 @@ struct Status : CommonStatus {
   bool operator==(const Status&) const = default;
 };
 
+inline int64_t FailoversSoFar(const Status& status) {
+  return status.failover ? status.failover->count : 0;
+}
+
 // Whether it is Ready, and not merely because it has expired as its spec asks.
 inline bool IsUsable(const Status& status) {
   return status.phase < Phase::kTerminated && IsTrue(status, "Ready");

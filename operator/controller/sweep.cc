@@ -63,7 +63,7 @@ class Sweeper {
     const Status& status = sandbox.status;
     const std::string& home = status.node_name;
     if (status.phase == Phase::kPending || home.empty() || home == node_.name()) return false;
-    const int64_t failovers = status.failover.value_or(Failover{}).count;
+    const int64_t failovers = FailoversSoFar(status);
     if (vm.failover().count() < failovers) return true;
 
     const HuskClientPtr node = deps_.nodes.Get(home);

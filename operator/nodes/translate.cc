@@ -200,7 +200,7 @@ Result<husk::StartRequest> MakeFailoverRequest(const Sandbox& sandbox, const Bra
   request.set_gives_secrets(HoldsSecrets(sandbox));
   if (auto egress = OwnEgress(spec, /*from_checkpoint=*/true)) *request.mutable_egress() = *egress;
   if (spec.rate_limits) *request.mutable_rate_limits() = TRY(MakeRateLimits(*spec.rate_limits));
-  request.mutable_failover()->set_count(sandbox.status.failover.value_or(Failover{}).count + 1);
+  request.mutable_failover()->set_count(FailoversSoFar(sandbox.status) + 1);
   request.mutable_failover()->set_checkpoint_time(checkpoint.status.time);
   return request;
 }

@@ -13,7 +13,7 @@ struct FoundVm {
 };
 
 bool IsSuccessor(const Sandbox& sandbox, const husk::Vm& vm) {
-  return vm.failover().count() > sandbox.status.failover.value_or(Failover{}).count;
+  return vm.failover().count() > FailoversSoFar(sandbox.status);
 }
 
 // A node whose kubelet is alive still runs its VMs, as when only its husk is being upgraded.

@@ -1,5 +1,6 @@
 #include "operator/sandbox/launch.h"
 
+#include "lib/control/shape.h"
 #include "operator/sandbox/fork_point.h"
 #include "operator/sandbox/from_branch.h"
 

@@ -33,12 +33,6 @@ std::string WhyTooLarge(const husk::NodeCapacity& capacity, const PlacementReque
 
 }  // namespace
 
-uint64_t DiskBytesOf(const husk::Shape& shape) {
-  uint64_t bytes = shape.disk_bytes();
-  for (const husk::Shape::Volume& volume : shape.volumes()) bytes += volume.size_bytes();
-  return bytes;
-}
-
 int64_t ReservationFor(const husk::NodeCapacity& capacity, uint64_t memory_bytes) {
   return static_cast<int64_t>(static_cast<double>(memory_bytes) /
                               std::max(capacity.overcommit(), 1.0));

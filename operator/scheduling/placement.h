@@ -54,8 +54,6 @@ Candidates RankNodes(const Nodes& nodes, const Sentinels& sentinels,
 // For a guest that starts from the Branch, or the saved fork point, with this id.
 Affinity SnapshotAffinity(const HuskClient& node, const std::string& id);
 
-uint64_t DiskBytesOf(const husk::Shape& shape);
-
 // How much of a node's capacity a guest of that size reserves.
 int64_t ReservationFor(const husk::NodeCapacity& capacity, uint64_t memory_bytes);
 

@@ -38,11 +38,6 @@ bool IsOpenElsewhere(const std::string& path) {
          fcntl(file->get(), F_SETLEASE, F_WRLCK) < 0 && errno == EAGAIN;
 }
 
-Result<FairShare::Share> AwaitShare(FairShare& shares, const std::string& ns) {
-  if (FairShare::Share share = shares.Await(ns, After(kLongestWaitToPull))) return share;
-  return Error{"the node is busy with its namespace's other pulls", EBUSY};
-}
-
 }  // namespace
 
 struct PullCache::Request {
@@ -95,7 +90,8 @@ Result<Image> PullCache::Get(const Request& request) {
     }
   }
   const auto resolve = [&]() -> Result<Resolution> {
-    const FairShare::Share turn = TRY(AwaitShare(lookups_, request.ns));
+    const FairShare::Share turn =
+        TRY(lookups_.Await(request.ns, After(kLongestWaitToPull), "pulls"));
     return ResolveImage(request.registry);
   };
   const Result<Resolution> resolution = resolve();
@@ -107,12 +103,13 @@ Result<Image> PullCache::Get(const Request& request) {
 Result<Image> PullCache::Fetch(const Request& request, const Resolution& resolution) {
   if (IsPreloaded(options_, resolution.digest)) {
     // These are kept by digest alone, and anybody's index can name any.
-    const FairShare::Share turn = TRY(AwaitShare(lookups_, request.ns));
+    const FairShare::Share turn =
+        TRY(lookups_.Await(request.ns, After(kLongestWaitToPull), "pulls"));
     TRY(ConfirmImage(request.registry, resolution));
     return Use(request, resolution);
   }
   if (Result<Image> kept = Use(request, resolution)) return kept;
-  const FairShare::Share turn = TRY(AwaitShare(pulls_, request.ns));
+  const FairShare::Share turn = TRY(pulls_.Await(request.ns, After(kLongestWaitToPull), "pulls"));
   if (Result<Image> kept = Use(request, resolution)) return kept;
   // It doesn't join another namespace's pull, which may be slow for reasons of its own.
   const TemporaryDirectory work = TRY(TemporaryDirectory::Create(options_.scratch_directory));

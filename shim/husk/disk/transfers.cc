@@ -10,13 +10,10 @@
 namespace ramet::husk {
 namespace {
 
+constexpr auto kLongestWaitForRegistry = std::chrono::minutes(10);
+
 Result<store::Registry> OpenRegistry(const Options& options, const Artifact& artifact) {
   return store::Registry::Open(options.images, artifact.reference(), artifact.registry_auth());
-}
-
-Result<FairShare::Share> AwaitRegistryTurn(FairShare& turns, const Ref& ref) {
-  if (FairShare::Share turn = turns.Await(ref.ns(), After(std::chrono::minutes(10)))) return turn;
-  return Fail("the node is busy with its namespace's other pushes and pulls");
 }
 
 // For a folder that has received all of the manifest's blobs.
@@ -86,12 +83,14 @@ Result<SavedSnapshot> NetworkTransfers::Pull(const Ref& ref, const Artifact& art
                                              const Progress& progress) {
   const store::Folder folder = disk_.FolderOf(ref);
   const store::Registry registry = TRY(OpenRegistry(options_, artifact));
-  const FairShare::Share turn = TRY(AwaitRegistryTurn(registry_turns_, ref));
+  const FairShare::Share turn =
+      TRY(registry_turns_.Await(ref.ns(), After(kLongestWaitForRegistry), "pushes and pulls"));
   return FinishFolder(folder, TRY(store::PullArtifact(registry, folder, progress)));
 }
 
 Result<> NetworkTransfers::Push(const Ref& ref, const Artifact& artifact) {
-  const FairShare::Share turn = TRY(AwaitRegistryTurn(registry_turns_, ref));
+  const FairShare::Share turn =
+      TRY(registry_turns_.Await(ref.ns(), After(kLongestWaitForRegistry), "pushes and pulls"));
   return store::PushArtifact(TRY(OpenRegistry(options_, artifact)), disk_.FolderOf(ref));
 }
 

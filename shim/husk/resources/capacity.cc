@@ -1,6 +1,7 @@
 #include "shim/husk/resources/capacity.h"
 
 #include "lib/base/thread.h"
+#include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 
 namespace ramet::husk {
@@ -29,10 +30,8 @@ void Capacity::Watch(Cache cache) {
 }
 
 Capacity::Share Capacity::ShareOf(const Shape& shape) const {
-  uint64_t disk_bytes = shape.disk_bytes();
-  for (const Shape::Volume& volume : shape.volumes()) disk_bytes += volume.size_bytes();
   return {Overcommitted(shape.memory_bytes(), options_.overcommit),
-          Overcommitted(disk_bytes, options_.disk_overcommit)};
+          Overcommitted(DiskBytesOf(shape), options_.disk_overcommit)};
 }
 
 Capacity::Share Capacity::Free() const {

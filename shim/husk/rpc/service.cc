@@ -243,9 +243,11 @@ class Service final : public Husk::Service {
  private:
   Status InTurn(FairShare& turns, const Ref& ref, auto& reply, const auto& work) {
     const FairShare::Share call = calls_.TryTake(ref.ns());
-    const FairShare::Share turn =
-        call ? turns.Await(ref.ns(), After(kLongestWaitForTurn)) : nullptr;
-    return turn ? Answer(work(), reply) : OverShare(ref);
+    if (!call) return OverShare(ref);
+    const Result<FairShare::Share> turn =
+        turns.Await(ref.ns(), After(kLongestWaitForTurn), "calls");
+    if (!turn) return {StatusCode::RESOURCE_EXHAUSTED, turn.error().message};
+    return Answer(work(), reply);
   }
 
   template <typename Request, typename Reply>

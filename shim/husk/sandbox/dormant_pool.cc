@@ -48,7 +48,7 @@ DormantPool::Turn DormantPool::AwaitTurn(const std::string& ns) {
   std::unique_lock lock(mutex_);
   ++turns_asked_;
   lock.unlock();
-  return {this, [this, share = turns_.Await(ns, kNoDeadline)](void*) {
+  return {this, [this, share = turns_.Await(ns, kNoDeadline, "starts")](void*) {
             const std::scoped_lock ending(mutex_);
             ++turns_ended_;
             last_turn_ = Clock::now();

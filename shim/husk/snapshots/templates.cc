@@ -36,10 +36,8 @@ Result<ImageRef> Templates::Pull(const std::string& ns, const ImageSource& sourc
 
 Result<Template> Templates::Boot(const std::string& ns, const ImageSource& source,
                                  const ImageRef& image) {
-  const FairShare::Share turn = boots_.Await(ns, After(kLongestWaitToBoot));
-  if (!turn) {
-    return Because(Failure::NO_CAPACITY, "the node is busy booting its namespace's other images");
-  }
+  const FairShare::Share turn =
+      TRY(Because(Failure::NO_CAPACITY, boots_.Await(ns, After(kLongestWaitToBoot), "images")));
   const auto start = Clock::now();
   const Capacity::Reservation booting =
       TRY(deps_.capacity.Reserve(kBootBytes + source.shape().memory_bytes() / 64));

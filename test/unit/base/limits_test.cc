@@ -52,13 +52,14 @@ TEST(Shares, TwoThatWantMoreComeToEqualParts) {
 TEST(FairShare, AWaitEndsWithAShareOrAtItsDeadline) {
   FairShare shares(1);
   FairShare::Share held = shares.TryTake("a");
-  EXPECT_FALSE(shares.Await("a", After(std::chrono::milliseconds(1))));
-  EXPECT_TRUE(shares.Await("b", Clock::now()));
+  EXPECT_EQ(ErrorOf(shares.Await("a", After(std::chrono::milliseconds(1)), "pulls")),
+            "the node is busy with its namespace's other pulls");
+  EXPECT_TRUE(shares.Await("b", Clock::now(), "pulls"));
   const Thread holder([&](const std::stop_token&) {
     Sleep(std::chrono::milliseconds(20));
     held.reset();
   });
-  EXPECT_TRUE(shares.Await("a", After(std::chrono::minutes(1))));
+  EXPECT_TRUE(shares.Await("a", After(std::chrono::minutes(1)), "pulls"));
 }
 
 }  // namespace
