@@ -139,6 +139,7 @@ void Promises::OnSandbox(const op::SandboxPtr& before, const op::SandboxPtr& aft
   const op::Sandbox& sandbox = after ? *after : *before;
   if (IsPools(sandbox)) return;
   Past& past = pasts_[sandbox.name];
+  past.remade |= !before && past.object;
   if (after) past.object = after;
   past.had_policy |= sandbox.spec.checkpoint.has_value();
   if (sandbox.claims_to_be_child()) {
@@ -235,8 +236,11 @@ void Promises::OnChildDeleted(const op::Sandbox& child) {
 void Promises::OnGroupStatus(const op::Sandbox& group, Past& past) {
   const std::vector<op::SandboxPtr> children = ChildrenOf(group);
   const op::Status& status = group.status;
-  if (status.phase == op::Phase::kFailed && !children.empty()) {
-    sim_.Violate("whole-group", group.name, " has failed, but child ", children[0]->name, " stays");
+  for (const op::SandboxPtr& child : children) {
+    // A request to create it can arrive after it has been rolled back. That object never joins.
+    const bool is_late = pasts_.at(child->name).remade && !child->status.fork_point;
+    if (status.phase == op::Phase::kFailed && !is_late)
+      sim_.Violate("whole-group", group.name, " has failed, but child ", child->name, " stays");
   }
   if (!op::IsTrue(status, "Ready") || status.observed_generation != group.generation) return;
   const int64_t started = std::ranges::count_if(

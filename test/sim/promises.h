@@ -39,6 +39,8 @@ class Promises final : public GuestObserver, public ObjectObserver {
     // The timeline that the latest failover in its status began, or zero.
     int era = 0;
     bool lost_power = false;
+    // Whether an earlier object had its name.
+    bool remade = false;
     // Whether it, or its group, has ever had a checkpoint policy.
     bool had_policy = false;
     bool has_dropped_policy = false;
