@@ -155,6 +155,10 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
                                 const husk::CallOptions& options) override {
     return Unary(&Stub::SetEgress, request, options);
   }
+  Result<husk::Empty> SetFence(const husk::SetFenceRequest& request,
+                               const husk::CallOptions& options) override {
+    return Unary(&Stub::SetFence, request, options);
+  }
   Result<husk::Attempt> Suspend(const husk::SuspendRequest& request,
                                 const husk::CallOptions& options) override {
     return Unary(&Stub::Suspend, request, options);

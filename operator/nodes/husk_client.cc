@@ -8,6 +8,7 @@
 #include "lib/base/fair_share.h"
 #include "lib/base/log.h"
 #include "lib/base/retry.h"
+#include "operator/nodes/reports.h"
 
 namespace ramet::op {
 namespace {
@@ -20,32 +21,6 @@ constexpr Backoff kReconnectBackoff{.first = 50ms, .longest = 1s};
 constexpr size_t kMaxCleanups = 128;
 constexpr auto kReconnectWait = 2s;
 constexpr auto kFailureRetention = 1min;
-
-template <typename Report>
-using Reports = std::map<std::string, HuskClient::Cached<Report>>;
-
-template <typename Report>
-HuskClient::Cached<Report> Lookup(const Reports<Report>& reports, const std::string& id) {
-  const auto found = reports.find(id);
-  return found == reports.end() ? nullptr : found->second;
-}
-
-template <typename Report>
-std::vector<HuskClient::Cached<Report>> Values(const Reports<Report>& reports) {
-  std::vector<HuskClient::Cached<Report>> values;
-  for (const auto& [id, report] : reports) values.push_back(report);
-  return values;
-}
-
-// Applies one kind's part of an update, and adds the ids that it names to `ids`.
-template <typename Report>
-void Merge(Reports<Report>& reports, const auto& deleted, const auto& updated,
-           std::vector<std::string>& ids) {
-  for (const husk::Ref& ref : deleted) reports.erase(ids.emplace_back(ref.id()));
-  for (const auto& message : updated) {
-    reports[ids.emplace_back(message.ref().id())] = std::make_shared<Report>(Report{message});
-  }
-}
 
 std::string FailureKey(const std::string& id, Operation operation, std::string_view token = "") {
   return Cat(id, "/", static_cast<int>(operation), "/", token);
@@ -140,6 +115,14 @@ struct HuskClient::State : std::enable_shared_from_this<State> {
       const Cached<ObservedVm> now = Lookup(vms, id);
       return !now || now != before;
     };
+  }
+
+  template <typename Request>
+  Result<> ChangeVm(Method<Request, husk::Empty> method, const Request& request) {
+    const Shown shown = VmReportedAgain(request.ref().id());
+    TRY(Call(method, request, kShortCallTimeout));
+    AwaitCache(shown);
+    return {};
   }
 
   // Does nothing if its id is busy. `work` returns whether to call `on_change`.
@@ -370,11 +353,12 @@ Result<> HuskClient::Start(const husk::StartRequest& request) {
   return Fail("node ", name(), " doesn't list the VM that it has accepted");
 }
 
+Result<> HuskClient::SetFence(const husk::SetFenceRequest& request) {
+  return state_->ChangeVm(&HuskControl::SetFence, request);
+}
+
 Result<> HuskClient::SetPorts(const husk::SetPortsRequest& request) {
-  const State::Shown shown = state_->VmReportedAgain(request.ref().id());
-  TRY(state_->Call(&HuskControl::SetPorts, request, kShortCallTimeout));
-  state_->AwaitCache(shown);
-  return {};
+  return state_->ChangeVm(&HuskControl::SetPorts, request);
 }
 
 Result<> HuskClient::KeepPool(const husk::KeepPoolRequest& request) {

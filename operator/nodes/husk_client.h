@@ -101,7 +101,8 @@ class HuskClient {
 
   // Returns once FindVm finds it, so that from then on its absence means that it is lost.
   Result<> Start(const husk::StartRequest& request);
-  // These two likewise return once the cache shows their effect.
+  // These three likewise return once the cache shows their effect.
+  Result<> SetFence(const husk::SetFenceRequest& request);
   Result<> SetPorts(const husk::SetPortsRequest& request);
   Result<> KeepPool(const husk::KeepPoolRequest& request);
   Result<> SetEgress(const husk::SetEgressRequest& request);

@@ -71,6 +71,8 @@ void Nodes::OnLease(const kube::HuskLeaseObject& lease) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[husk->node_name];
   entry.lease_name = lease.name;
+  if (std::exchange(entry.renewed, husk->renewed) != husk->renewed)
+    entry.renewal_seen = Clock::now();
   if (entry.node && entry.node->address() == husk->address) return;
   entry.node = std::make_shared<HuskClient>(husk->node_name, husk->address, dialer_, hooks_);
 }
@@ -129,6 +131,12 @@ std::vector<HuskClientPtr> Nodes::NodesWithBranch(const std::string& id) const {
 bool Nodes::IsReady(const std::string& name) const {
   const auto host = kube_nodes_.Get(name);
   return host && host->ready;
+}
+
+Clock::time_point Nodes::RenewedAt(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? Clock::time_point() : found->second.renewal_seen;
 }
 
 bool Nodes::IsCordoned(const std::string& name) const {

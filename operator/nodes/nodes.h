@@ -43,6 +43,8 @@ class Nodes {
   bool Exists(const std::string& name) const { return kube_nodes_.Get(name) != nullptr; }
   // Whether its kubelet says that it is alive, whatever has become of its husk.
   bool IsReady(const std::string& name) const;
+  // When this operator last saw its husk's Lease renewed, or first saw it.
+  Clock::time_point RenewedAt(const std::string& name) const;
   // Whether people or an autoscaler have closed it to new work.
   bool IsCordoned(const std::string& name) const;
   bool Matches(const std::string& name, const Labels& selector) const;
@@ -53,6 +55,9 @@ class Nodes {
   struct Entry {
     HuskClientPtr node;
     std::string lease_name;
+    // By the husk's clock, and by this process's.
+    std::optional<kube::Time> renewed;
+    Clock::time_point renewal_seen;
   };
 
   // A Kubernetes Node object.

@@ -79,10 +79,20 @@ Outcome StallOf(const husk::Failure& stall, const std::string& node) {
           "it is held, and goes on unharmed when there is room. Delete or suspend others.")};
 }
 
+Outcome FenceOf(const husk::Fence& fence, const std::string& node) {
+  if (fence.state() == husk::Fence::UNCONFIRMED)
+    return {Reason::kResuming, Cat("Opening its fence on node ", node, ".")};
+  return {Reason::kNodeLost,
+          Cat("The husk of node ", node, " can't renew its Lease, so it has fenced the VM, which ",
+              "runs but serves nothing. Check that the node reaches the API server.")};
+}
+
 VmDecision DecideRunning(const VmObservation& seen) {
   if (seen.spec.suspend)
     return {VmAction::kSuspend, {Reason::kSuspending, "Writing it to its node's disk."}};
   const husk::Vm& vm = seen.observed->vm;
+  if (vm.fence().state() != husk::Fence::OPEN)
+    return {VmAction::kNone, FenceOf(vm.fence(), seen.status.node_name)};
   if (vm.has_stall()) return {VmAction::kNone, StallOf(vm.stall(), seen.status.node_name)};
   Outcome running(Reason::kRunning, Cat("It runs on node ", seen.status.node_name, "."));
   if (!vm.gate_warning().empty()) {

@@ -16,13 +16,25 @@ bool IsSuccessor(const Sandbox& sandbox, const husk::Vm& vm) {
   return vm.failover().count() > FailoversSoFar(sandbox.status);
 }
 
-// A node whose kubelet is alive still runs its VMs, as when only its husk is being upgraded.
-bool IsGivenUp(SandboxContext& ctx, const HuskClient& node, const CheckpointPolicy& policy) {
+// Zero with no policy.
+std::chrono::milliseconds PatienceOf(const SandboxContext& ctx) {
+  const Sandbox& sandbox = ctx.sandbox;
+  const auto policy = EffectiveSpecOf(sandbox, ctx.deps.cluster.GroupOf(sandbox).get()).checkpoint;
+  if (!policy) return {};
+  const auto given = kube::ParseDuration(policy->failover_after);
+  return given ? std::chrono::floor<std::chrono::milliseconds>(*given) : kNodeGrace;
+}
+
+// A node whose kubelet is alive still runs its VMs, as when only its husk is being upgraded. And a
+// husk that renews its Lease hasn't fenced them.
+bool IsGivenUp(SandboxContext& ctx, const HuskClient& node) {
   if (ctx.deps.nodes.IsReady(node.name())) return false;
-  const auto patience = kube::ParseDuration(policy.failover_after);
   Deadline due = node.lost_at();
-  if (patience && ctx.deps.nodes.Exists(node.name()))
-    due = std::max(due, due - kNodeGrace + *patience);
+  if (ctx.deps.nodes.Exists(node.name())) {
+    const Clock::time_point heard =
+        std::max(due - kNodeGrace, ctx.deps.nodes.RenewedAt(node.name()));
+    due = std::max(due, heard + PatienceOf(ctx));
+  }
   if (Clock::now() < due) ctx.RequeueAfter(due - Clock::now());
   return Clock::now() >= due;
 }
@@ -113,7 +125,7 @@ Step<> FailOverIfLost(SandboxContext& ctx) {
   const auto own = home->FindVm(sandbox.uid);
   if (connected && own && !IsSuccessor(sandbox, own->vm)) return {};
   const auto policy = EffectiveSpecOf(sandbox, ctx.deps.cluster.GroupOf(sandbox).get()).checkpoint;
-  if (!connected && !(policy && IsGivenUp(ctx, *home, *policy))) return {};
+  if (!connected && !(policy && IsGivenUp(ctx, *home))) return {};
 
   ctx.RequeueAfter(kPollInterval);
   const Checkpoints checkpoints = FindCheckpoints(ctx);
@@ -141,8 +153,26 @@ Step<> FailOverIfLost(SandboxContext& ctx) {
     return node->connected() && node->Busy(sandbox.uid);
   };
   if (!found.empty() || std::ranges::any_of(ctx.deps.nodes.All(), is_busy)) return restoring;
-  const Step<> launched = LaunchFromCheckpoint(ctx, *checkpoint);
+  const Step<> launched = LaunchFromCheckpoint(ctx, *checkpoint, PatienceOf(ctx));
   return launched ? restoring : FailoverTrouble(ctx, launched.error());
+}
+
+Step<> SyncFence(SandboxContext& ctx, HuskClient& node) {
+  const Sandbox& sandbox = ctx.sandbox;
+  const auto observed = node.FindVm(sandbox.uid);
+  if (!observed || node.capacity().revision() < husk::FENCES) return {};
+  const husk::Fence& fence = observed->vm.fence();
+  husk::SetFenceRequest request;
+  *request.mutable_ref() = RefOf(sandbox);
+  request.set_after_ms(PatienceOf(ctx).count());
+  request.set_lapses(fence.lapses());
+  if (fence.after_ms() == request.after_ms() && fence.state() != husk::Fence::UNCONFIRMED)
+    return {};
+  // Storing another reason rules out a hand-over, and brings on the next reconcile.
+  if (HasReason(sandbox.status, Reason::kRestoring)) return {};
+  if (!TRY(ctx.deps.cluster.IsCurrent(sandbox))) return Outcome(Reason::kUnchanged);
+  TRY(node.SetFence(request).In("set its fence"));
+  return {};
 }
 
 }  // namespace ramet::op

@@ -5,6 +5,10 @@
 // before that, it stays, with its newer state, and the sweep deletes the successor; if it turns up
 // later, the sweep deletes it. The hand-over is written only over a status that says Restoring, and
 // while one does the sweep deletes neither.
+//
+// Only one of them serves at a time. The old VM's husk fences it when the Lease has gone unrenewed
+// for failoverAfter, which the operator waits for too, and a successor starts out fenced. A fence
+// is opened only under a status that names its node, and no longer says Restoring.
 #pragma once
 
 #include "operator/sandbox/context.h"
@@ -16,5 +20,7 @@ inline constexpr const char* kRestoredCondition = "Restored";
 // For a Sandbox that has been Ready. Passes if its VM is there, or is to be waited for, or there is
 // no checkpoint to bring back.
 Step<> FailOverIfLost(SandboxContext& ctx);
+// After that has passed. Makes the fence of its VM match its policy, and opens it.
+Step<> SyncFence(SandboxContext& ctx, HuskClient& node);
 
 }  // namespace ramet::op

@@ -110,13 +110,15 @@ Step<husk::StartRequest> PrepareStart(SandboxContext& ctx) {
 }
 
 // Its namespace's limits aren't asked, since it was admitted when it first started.
-Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint) {
+Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint,
+                            std::chrono::milliseconds fence_after) {
   const std::string& uid = checkpoint.uid;
   TRY(RequireBranch(ctx, uid));
   const std::vector<HuskClientPtr> holders = ctx.deps.nodes.NodesWithBranch(uid);
   if (holders.empty()) return Error{"the checkpoint's node has just gone"};
   husk::StartRequest request = TRY(MakeFailoverRequest(ctx.sandbox, checkpoint));
   *request.mutable_branch() = MakeBranchSource(ctx, uid, "");
+  request.set_fence_after_ms(fence_after.count());
   const Origin origin{
       OrEmpty(holders.front()->FindBranch(uid)).heritage().shape(),
       [&](const HuskClient& node) { return SnapshotAffinity(node, uid); },

@@ -10,7 +10,8 @@ namespace ramet::op {
 Step<bool> Launch(SandboxContext& ctx);
 
 // Passes once a husk has accepted a VM that is to take the place of the Sandbox's lost one.
-Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint);
+Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint,
+                            std::chrono::milliseconds fence_after);
 
 // With all that the spec names read from its Secrets, and with no fork point or Branch yet.
 Step<husk::StartRequest> PrepareStart(SandboxContext& ctx);

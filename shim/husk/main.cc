@@ -167,6 +167,7 @@ Result<> RunNode(Flags flags) {
   flags.node.images.keep_free_bytes = flags.node.store_floor_bytes();
   Node& node = *TRY(CreateNode(flags.node));
   flags.announce.problem = [&node] { return node.deps().capacity.room().problem(); };
+  flags.announce.on_renewed = std::bind_front(&Node::OnLeaseRenewed, &node);
   TRY(node.deps().metrics.Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
   std::unique_ptr<Announcer> announcer;
   return Serve(node, flags.listen, flags.node.tls_directory, [&]() -> Result<> {

@@ -87,6 +87,15 @@ void Promises::OnResume(const GuestState& state) {
   sim_.Violate("runs-once", "a saved state of ", state.sandbox, " runs, though a later one has");
 }
 
+// A policy that is dropped takes its fence along, and a silent node can't be given another.
+void Promises::OnServing(const GuestState& state) {
+  const auto found = pasts_.find(state.sandbox);
+  if (found == pasts_.end() || found->second.has_dropped_policy) return;
+  if (eras_[state.timeline] == found->second.era) return;
+  sim_.Violate("serves-once", "a VM of ", state.sandbox,
+               " serves, though its status names another");
+}
+
 void Promises::OnSave(const GuestState& state, bool encrypted, const std::string& request) {
   if (state.secrets.empty()) return;
   if (!encrypted)
@@ -165,6 +174,12 @@ void Promises::OnSandbox(const op::SandboxPtr& before, const op::SandboxPtr& aft
 
 // From now on it is on the timeline of the VM that has taken over, and on no other.
 void Promises::OnHandOver(const op::Sandbox& sandbox, Past& past) {
+  for (const Machine& machine : cluster_->machines()) {
+    for (const auto& vmm : machine.vmms()) {
+      if (vmm->serving() && vmm->guest()->sandbox == sandbox.name && !past.has_dropped_policy)
+        sim_.Violate("serves-once", sandbox.name, " is handed over unfenced on ", machine.name());
+    }
+  }
   past.timelines.clear();
   for (const auto& [state, machine] : LiveStates()) {
     if (state->sandbox == sandbox.name && machine->name() == sandbox.status.node_name &&

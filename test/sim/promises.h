@@ -19,6 +19,7 @@ class Promises final : public GuestObserver, public ObjectObserver {
   void OnNewIdentity(const GuestState& state, size_t from, const std::string& request) override;
   void OnFailover(const GuestState& state, const std::string& sandbox) override;
   void OnResume(const GuestState& state) override;
+  void OnServing(const GuestState& state) override;
   void OnSave(const GuestState& state, bool encrypted, const std::string& request) override;
   void OnPowerLoss(const GuestState& state) override;
   void OnDestruction() override { must_check_ = true; }

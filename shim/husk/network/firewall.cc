@@ -20,6 +20,9 @@ namespace {
 constexpr std::string_view kRuleset = R"(
 table inet ramet {
   map policies { type ipv4_addr : verdict; }
+  # The guests that have a deadline, and those of them whose deadline is still to come.
+  set fenced { type ipv4_addr; }
+  set passes { type ipv4_addr; flags timeout; }
   set connections { type ipv4_addr; flags dynamic; size 65536; }
   set queries { type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65536; }
 
@@ -34,6 +37,7 @@ table inet ramet {
     type filter hook prerouting priority -450;
     iifname != $taps iif != lo ip saddr $range drop
     iifname != $taps accept
+    ip saddr @fenced ip saddr != @passes drop
     ip saddr $range ip saddr & 0.0.0.3 == 0.0.0.2 fib saddr . iif oif exists accept
     drop
   }
@@ -95,6 +99,7 @@ table inet ramet {
   chain leave {
     type filter hook postrouting priority 90;
     ip daddr $range oifname != $taps oif != lo drop
+    ip daddr @fenced ip daddr != @passes drop
   }
 
   chain disguise {
@@ -125,6 +130,22 @@ std::string ChainScript(std::string_view name, const std::string& rules) {
 std::string Element(std::string_view verb, std::string_view guest, const std::string& chain = "") {
   return Cat(verb, " element inet ramet policies { ", guest, chain.empty() ? "" : " : jump ", chain,
              " }\n");
+}
+
+// An element is added before it is deleted, since it needn't be there.
+std::string DeadlineScript(Address guest, Deadline deadline) {
+  const auto element = [&](std::string_view verb, std::string_view set, std::string_view more) {
+    return Cat(verb, " element inet ramet ", set, " { ", FormatAddress(guest), more, " }\n");
+  };
+  const std::string cleared =
+      element("add", "fenced", "") + element("add", "passes", "") + element("delete", "passes", "");
+  if (deadline == kNoDeadline) return cleared + element("delete", "fenced", "");
+  const int64_t seconds = (deadline - Clock::now()) / std::chrono::seconds(1);
+  if (seconds <= 0) return cleared;
+  // nft reads only so many digits in one unit.
+  constexpr int kDay = 24 * 60 * 60;
+  return cleared +
+         element("add", "passes", Cat(" timeout ", seconds / kDay, "d", seconds % kDay, "s"));
 }
 
 std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
@@ -229,13 +250,22 @@ Result<> Firewall::Set(Address guest, const std::string& rules) {
   return {};
 }
 
+Result<> Firewall::SetDeadline(Address guest, Deadline deadline) {
+  const std::scoped_lock lock(mutex_);
+  TRY(Run(DeadlineScript(guest, deadline)));
+  deadlines_[guest] = deadline;
+  if (deadline == kNoDeadline) deadlines_.erase(guest);
+  return {};
+}
+
 Result<> Firewall::DropInherited() {
   const std::scoped_lock lock(mutex_);
   if (!has_inherited_) return {};
   std::set<std::string> ours;
   for (const auto& [guest, chain] : guests_)
     ours.insert({FormatAddress(guest), chain->second.name});
-  std::string elements, chains;
+  std::string elements = "flush set inet ramet fenced\nflush set inet ramet passes\n", chains;
+  for (const auto& [guest, deadline] : deadlines_) elements += DeadlineScript(guest, deadline);
   std::istringstream listing(TRY(Run("list table inet ramet")));
   for (std::string before, word; listing >> word; before = word) {
     const bool is_key = word == ":" && before != "ipv4_addr";
@@ -244,7 +274,7 @@ Result<> Firewall::DropInherited() {
       chains += Cat("delete chain inet ramet ", word, '\n');
     }
   }
-  if (!elements.empty() || !chains.empty()) TRY(Run(elements + chains));
+  TRY(Run(elements + chains));
   has_inherited_ = false;
   return {};
 }
@@ -261,6 +291,7 @@ Result<> Firewall::Rebuild() {
   for (const auto& [rules, chain] : chains_) script += ChainScript(chain.name, rules);
   for (const auto& [guest, chain] : guests_)
     script += Element("add", FormatAddress(guest), chain->second.name);
+  for (const auto& [guest, deadline] : deadlines_) script += DeadlineScript(guest, deadline);
   TRY(Run(script));
   has_inherited_ = false;
   return {};

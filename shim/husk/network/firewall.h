@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "lib/base/fd.h"
+#include "lib/base/time.h"
 #include "shim/husk/network/addresses.h"
 
 struct nft_ctx;
@@ -34,7 +35,9 @@ class Firewall {
 
   // `rules` is Policy::NftRules.
   Result<> Set(Address guest, const std::string& rules);
-  // Removes the rules that the last husk left, for guests that this one hasn't called Set for.
+  // As Network::SetDeadline.
+  Result<> SetDeadline(Address guest, Deadline deadline);
+  // Removes the rules and deadlines that the last husk left, and that this one hasn't set again.
   Result<> DropInherited();
   // Removes the table for good. Only one thread may call it.
   Result<> Remove();
@@ -63,6 +66,7 @@ class Firewall {
   std::unique_ptr<nft_ctx, void (*)(nft_ctx*)> context_;
   Chains chains_;
   std::map<Address, Chains::iterator> guests_;
+  std::map<Address, Deadline> deadlines_;
   bool has_inherited_ = false;
 };
 

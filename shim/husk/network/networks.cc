@@ -84,13 +84,10 @@ class TapNetwork final : public Network {
   TapNetwork(Node& node, uint32_t slot, Fd tap) : node_(node), slot_(slot), tap_(std::move(tap)) {}
 
   ~TapNetwork() override {
-    if (has_rules_) {
-      node_.names->Forget(address());
-      // A slot whose rules remain must not go to another guest.
-      if (const Result<> removed = node_.firewall->Set(address(), ""); !removed) {
-        LogWarning("network ", slot_, " is retired: ", removed.error().message);
-        return;
-      }
+    // A slot whose rules remain must not go to another guest.
+    if (const Result<> removed = RemoveRules(); !removed) {
+      LogWarning("network ", slot_, " is retired: ", removed.error().message);
+      return;
     }
     node_.slots.Release(slot_);
   }
@@ -125,6 +122,14 @@ class TapNetwork final : public Network {
     });
   }
 
+  Result<> SetDeadline(Deadline deadline) override {
+    const std::scoped_lock lock(mutex_);
+    if (deadline == deadline_) return {};
+    TRY(node_.firewall->SetDeadline(address(), deadline));
+    deadline_ = deadline;
+    return {};
+  }
+
   Result<Fd> Connect(uint16_t port) const override {
     Fd fd =
         TRY(Own(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
@@ -150,12 +155,21 @@ class TapNetwork final : public Network {
  private:
   Address address() const { return node_.plan.Guest(slot_); }
 
+  Result<> RemoveRules() {
+    if (has_rules_) {
+      node_.names->Forget(address());
+      TRY(node_.firewall->Set(address(), ""));
+    }
+    return SetDeadline(kNoDeadline);
+  }
+
   Node& node_;
   const uint32_t slot_;
   std::mutex mutex_;  // Guards the rest.
   Fd tap_;
   // Whether rules were ever set, and so must be removed from the firewall and the name service.
   bool has_rules_ = false;
+  Deadline deadline_ = kNoDeadline;
 };
 
 class TapNetworks final : public Networks {

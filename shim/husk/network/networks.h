@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/base/fd.h"
+#include "lib/base/time.h"
 #include "proto/husk.pb.h"
 
 namespace ramet::husk {
@@ -34,6 +35,9 @@ class Network {
   virtual Fd TakeTap() = 0;
   // Replaces the rules. A network starts with none, so nothing gets out.
   virtual Result<> SetEgress(const Egress& egress) = 0;
+  // From then on the node's kernel drops all packets to and from the guest, even with no husk. It
+  // resets no connection, so a later deadline lets them go on. A network starts with kNoDeadline.
+  virtual Result<> SetDeadline(Deadline deadline) = 0;
   // A non-blocking TCP connection to the guest. The firewall lets no other program on the node make
   // one.
   virtual Result<Fd> Connect(uint16_t port) const = 0;

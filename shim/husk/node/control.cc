@@ -93,6 +93,11 @@ Result<Empty> NodeControl::SetEgress(const SetEgressRequest& request, const Call
   return ToEmpty(TRY(FindGuest(request.ref()))->SetEgress(egress));
 }
 
+Result<Empty> NodeControl::SetFence(const SetFenceRequest& request, const CallOptions& options) {
+  const auto call = TRY(Admit(request.ref(), options));
+  return ToEmpty(TRY(FindGuest(request.ref()))->SetFence(request));
+}
+
 Result<Attempt> NodeControl::Suspend(const SuspendRequest& request, const CallOptions& options) {
   const auto call = TRY(Admit(request.ref(), options));
   return ToAttempt(node_.Suspend(*TRY(FindGuest(request.ref())), request));

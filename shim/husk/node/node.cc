@@ -50,6 +50,7 @@ Result<std::map<std::string, VmRecord>> Node::ReadJournal(bool& some_corrupt) {
 }
 
 Result<> Node::Recover() {
+  RecoverRenewal();
   TRY(fork_points_.Recover());
   bool some_corrupt = false;
   std::map<std::string, VmRecord> records = TRY(ReadJournal(some_corrupt));
@@ -72,6 +73,7 @@ Result<> Node::Recover() {
     const auto guest = std::make_shared<Guest>(deps_, record);
     guests_[key] = guest;
     guest->Adopt(saved[key]);
+    guest->UpdateFence();
   }
   LogInfo("found ", vmms.size(), " running VMs");
   return {};
@@ -124,6 +126,10 @@ Result<Vm> Node::Start(const StartRequest& request) {
   *record.mutable_vm()->mutable_shape() = shape;
   record.mutable_vm()->set_holds_secrets(request.gives_secrets());
   if (request.has_failover()) *record.mutable_vm()->mutable_failover() = request.failover();
+  if (request.fence_after_ms() > 0) {
+    record.mutable_vm()->mutable_fence()->set_state(Fence::UNCONFIRMED);
+    record.mutable_vm()->mutable_fence()->set_after_ms(request.fence_after_ms());
+  }
   record.set_name(request.setup().name());
   if (request.has_rate_limits()) *record.mutable_rate_limits() = request.rate_limits();
   if (request.has_egress()) *record.mutable_egress() = request.egress();
@@ -219,6 +225,13 @@ std::shared_ptr<Guest> Node::Find(const Ref& ref) {
   return it == guests_.end() ? nullptr : it->second;
 }
 
+std::vector<std::shared_ptr<Guest>> Node::ListGuests() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<Guest>> guests;
+  for (const auto& [key, guest] : guests_) guests.push_back(guest);
+  return guests;
+}
+
 void Node::Delete(const Ref& ref) {
   const std::shared_ptr<Guest> guest = Find(ref);
   if (!guest) return;
@@ -257,6 +270,7 @@ Result<> Node::Retire() {
   TRY(deps_.host.snapshots.Uninstall());
   TRY(deps_.host.files.Remove(deps_.options.images.scratch_directory));
   TRY(deps_.host.files.Remove(deps_.options.images.cache_directory));
+  TRY(deps_.host.files.Remove(RenewalPath()));
   TRY(deps_.vm_journal.RemoveAll());
   TRY(fork_points_.RemoveJournal());
   LogInfo("removed all of Ramet's from this node");

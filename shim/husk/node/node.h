@@ -36,6 +36,9 @@ class Node {
   void DropTemplates(const std::string& ns);
   Result<> Retire();
 
+  // In node_fences.cc. `sent` is from before the request.
+  void OnLeaseRenewed(Clock::time_point sent);
+
   // In node_usage.cc.
   MemoryUsage Meter();
   Result<Footprint> Measure(const Ref& ref);
@@ -52,8 +55,12 @@ class Node {
   std::pair<LoadOrigin, Shape> SourceOf(const StartRequest& request);
   Result<Origin> FromImage(const std::string& ns, const ImageSource& source);
   void PublishTemplates();
+  std::vector<std::shared_ptr<Guest>> ListGuests();
   // In node_stalls.cc.
   void WatchStalls(const std::stop_token& stop);
+  // In node_fences.cc.
+  std::string RenewalPath() const;
+  void RecoverRenewal();
 
   Dependencies deps_;
   Sessions sessions_{deps_.broadcaster};

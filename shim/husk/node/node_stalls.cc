@@ -1,4 +1,4 @@
-// Finding out which of a node's guests are waiting for room.
+// Finding out which of a node's guests are waiting for room, or have been fenced.
 
 #include "shim/husk/node/node.h"
 
@@ -13,6 +13,7 @@ constexpr auto kRoomyNodeInterval = std::chrono::seconds(30);
 
 void Node::WatchStalls(const std::stop_token& stop) {
   for (Deadline due; Sleep(kShortNodeInterval, stop);) {
+    for (const std::shared_ptr<Guest>& guest : ListGuests()) guest->UpdateFence();
     if (Clock::now() < due && !deps_.capacity.IsShort()) continue;
     std::unique_lock lock(mutex_);
     std::vector<std::weak_ptr<Guest>> guests;

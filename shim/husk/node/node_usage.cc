@@ -10,10 +10,7 @@ constexpr auto kUsageLifetime = std::chrono::seconds(2);
 }  // namespace
 
 MemoryUsage Node::Meter() {
-  std::unique_lock lock(mutex_);
-  std::vector<std::shared_ptr<Guest>> guests;
-  for (const auto& [key, guest] : guests_) guests.push_back(guest);
-  lock.unlock();
+  std::vector<std::shared_ptr<Guest>> guests = ListGuests();
   std::ranges::copy(pools_.Members(), std::back_inserter(guests));
 
   std::vector<Holder> holders;

@@ -25,8 +25,10 @@ void Renew(const kube::Client& client, const AnnounceOptions& options,
     if (failure.empty() && was == lease.problem && Clock::now() < due) continue;
     due = After(lease.duration / 4 - kInterval);
     lease.renewed = WallClock::now();
+    const Clock::time_point sent = Clock::now();
     const Result<kube::Json> renewed = client.Apply(ref, kube::EncodeHuskLease(lease));
     if (stop.stop_requested()) return;
+    if (renewed) options.on_renewed(sent);
     const std::string previous = std::exchange(failure, renewed ? "" : renewed.error().message);
     if (failure == previous) continue;
     if (renewed) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "lib/base/result.h"
+#include "lib/base/time.h"
 
 namespace ramet::husk {
 
@@ -21,6 +22,8 @@ struct AnnounceOptions {
   uint64_t memory_bytes = 0;
   // Why the node takes no sandboxes, or empty. A change is announced within a second.
   std::function<std::string()> problem;
+  // Called after each renewal, with a time from before it was sent.
+  std::function<void(Clock::time_point sent)> on_renewed;
 };
 
 // Renews from its own thread until destroyed, and rides out an absent API server.

@@ -132,6 +132,9 @@ class Service final : public Husk::Service {
   Status SetEgress(ServerContext* context, const SetEgressRequest* request, Empty* reply) override {
     return Forward(*context, &HuskControl::SetEgress, *request, *reply);
   }
+  Status SetFence(ServerContext* context, const SetFenceRequest* request, Empty* reply) override {
+    return Forward(*context, &HuskControl::SetFence, *request, *reply);
+  }
   Status Suspend(ServerContext* context, const SuspendRequest* request, Attempt* reply) override {
     return Forward(*context, &HuskControl::Suspend, *request, *reply);
   }

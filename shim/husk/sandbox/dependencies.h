@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "shim/husk/resources/metrics.h"
 #include "shim/husk/sandbox/dormant_pool.h"
 #include "shim/husk/saved/journal.h"
@@ -22,6 +24,8 @@ struct Dependencies {
   SnapshotStore store{host.snapshots, host.files, capacity};
   // A VmRecord for each VM.
   const Journal vm_journal{host.files, options.run_directory + "/vms"};
+  // When a husk of this node last sent a renewal of its Lease that succeeded.
+  std::atomic<Clock::time_point> lease_renewed;
 };
 
 }  // namespace ramet::husk

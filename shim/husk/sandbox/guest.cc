@@ -144,6 +144,7 @@ Result<> Guest::AttachVm(const std::shared_ptr<MicroVm>& micro_vm) {
   record_.set_vmm(micro_vm->name());
   record_.set_network_slot(network.slot());
   record_.mutable_vm()->set_address(FormatAddress(network.interface().address()));
+  TRY(ApplyFence());
   return Because(Failure::START_FAILED, network.SetEgress(egress()));
 }
 
@@ -378,6 +379,7 @@ Result<> Guest::JournalChange(const std::function<void(VmRecord&)>& change) {
 
 void Guest::Publish() {
   if (record_.vm().state() != Vm::RUNNING) record_.mutable_vm()->clear_stall();
+  *record_.mutable_vm()->mutable_fence() = fence_;
   if (deleted_ || unlisted_) return;
   if (const Result<> written = deps_.vm_journal.Write(record_.vm().ref(), record_); !written) {
     LogWarning(record_.name(), " won't survive a restart of the husk: ", written.error().message);

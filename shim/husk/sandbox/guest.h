@@ -68,6 +68,14 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<std::pair<Fd, Fd>> OpenConsole() const;
   Result<> SetPorts(const SetPortsRequest& request);
 
+  // In guest_fence.cc.
+  Result<> SetFence(const SetFenceRequest& request);
+  // Takes note of the time, and of when the husk sent a renewal of its Lease that has succeeded.
+  // Returns whether it has a fence.
+  bool UpdateFence(std::optional<Clock::time_point> lease_renewed = std::nullopt);
+  // Fails unless it may serve.
+  Result<> CheckFence() const;
+
   // In guest_limits.cc. Renews its VM's limits, and publishes and returns whether that is stalled.
   bool Regulate();
 
@@ -145,6 +153,12 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // Finds out whether the VMM was stopped for the suspension that was under way.
   void SettleSuspension(MicroVm& micro_vm);
 
+  // In guest_fence.cc. All need `mutex_`.
+  Deadline LapsesAt() const;
+  Deadline ServesUntil() const;
+  // To the networks of its VM and of its successor's.
+  Result<> ApplyFence();
+
   // In guest_limits.cc.
   Result<> ApplyRateLimits(MicroVm& micro_vm) const;
   // Why a start has failed: its VM's stall if it has one, since that will pass.
@@ -160,6 +174,9 @@ class Guest : public std::enable_shared_from_this<Guest> {
 
   mutable std::mutex mutex_;  // Guards the rest.
   VmRecord record_;
+  // Publish copies it into the record, of which a suspension or a resumption has an older copy.
+  Fence fence_ = record_.vm().fence();
+  Clock::time_point lease_renewed_ = deps_.lease_renewed;
   std::shared_ptr<MicroVm> vm_;
   // Rises each time that it leaves a VM, which tells that VM's monitor that the end is no news.
   uint64_t incarnation_ = 0;

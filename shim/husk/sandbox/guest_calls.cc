@@ -35,6 +35,7 @@ Result<std::shared_ptr<void>> Guest::AdmitCall(const agent::Request& request) {
 Result<Fd> Guest::ConnectToAgent(const ResumeRequest* wake) {
   for (;;) {
     std::shared_lock steady(changing_);
+    TRY(CheckFence());
     std::unique_lock lock(mutex_);
     last_call_ = Clock::now();
     const bool asleep = record_.vm().state() == Vm::SUSPENDED && wake != nullptr;
@@ -94,6 +95,7 @@ Result<PortForwarder::Connection> Guest::Dial(uint16_t port) {
     Publish();
     return false;
   });
+  TRY(CheckFence());
   const std::shared_ptr<MicroVm> micro_vm = TRY(RunningVm());
   Fd socket = TRY(micro_vm->network().Connect(port));
   Fd gone = TRY(micro_vm->OpenPidFd());

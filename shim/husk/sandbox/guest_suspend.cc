@@ -239,6 +239,7 @@ Result<> Guest::Replace(VmRecord record, Capacity::Reservation reservation,
   std::unique_lock lock(mutex_);
   if (deleted_) return Fail("it was deleted");
   successor_ = successor;
+  (void)ApplyFence();
   lock.unlock();
   Result<AgentWatch> watch = start(*successor);
   lock.lock();

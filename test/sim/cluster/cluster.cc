@@ -61,6 +61,13 @@ void Cluster::AddMachine() {
                         {"metadata", {{"name", name}, {"labels", {{kHostnameLabel, name}}}}}});
   (void)client_.Create(kube::kLeases, kSystemNamespace,
                        kube::EncodeHuskLease({.node_name = name, .address = machine.address()}));
+  // Renewals aren't written, since here a husk that can renew its Lease answers the operator too.
+  sim_.scheduler().Spawn(sim_.scheduler().NewProcess(name + " Lease"), [this, &machine] {
+    for (;; Sleep(9s)) {
+      if (Machine::Husk* husk = machine.husk())
+        sim_.scheduler().Spawn(husk->process, [husk] { husk->node->OnLeaseRenewed(Clock::now()); });
+    }
+  });
 }
 
 void Cluster::AddReplica() {

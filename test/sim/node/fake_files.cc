@@ -59,7 +59,7 @@ Result<std::vector<std::string>> FakeFiles::List(const std::string& directory) c
 
 Result<> FakeFiles::MakeDirectories(const std::string& path) {
   if (path.starts_with(kStateDirectory) && !directories_.contains(path)) TRY(CheckSpace());
-  directories_[path];
+  for (std::string each = path; !each.empty(); each = DirectoryOf(each)) directories_[each];
   return {};
 }
 

@@ -110,6 +110,11 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
   agent::Interface interface() const override { return {}; }
   Fd TakeTap() override { return {}; }
   Result<> SetEgress(const husk::Egress&) override { return {}; }
+  Result<> SetDeadline(Deadline deadline) override {
+    if (std::exchange(vmm_->passes_until_, deadline) != deadline && vmm_->serving())
+      vmm_->env_.observer.OnServing(*vmm_->guest_);
+    return {};
+  }
   Result<Fd> Connect(uint16_t) const override { return NotSimulated(); }
 
   const std::shared_ptr<FakeVmm> vmm_;

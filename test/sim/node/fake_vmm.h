@@ -38,6 +38,8 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   const GuestState* guest() const { return guest_ && !exited_ ? &*guest_ : nullptr; }
   // Whether its guest's workload runs.
   bool running() const { return guest() != nullptr && thawed_ && !held_; }
+  // Whether its packets pass too.
+  bool serving() const { return running() && Clock::now() < passes_until_; }
   // A stalled guest's agent answers nothing, and its workload can't be frozen.
   std::optional<husk::Failure> stall() const { return guest() ? env_.stall() : std::nullopt; }
 
@@ -82,6 +84,7 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   bool stopping_ = false;
   bool exited_ = false;
   Clock::time_point last_active_;
+  Deadline passes_until_ = kNoDeadline;
   // When the latest work that was posted is done. Work is done in order.
   Deadline busy_until_;
   std::deque<std::function<void()>> work_;

@@ -68,6 +68,8 @@ class GuestObserver {
   virtual void OnFailover(const GuestState& state, const std::string& sandbox) = 0;
   // A suspended state is about to run.
   virtual void OnResume(const GuestState& state) = 0;
+  // Its fence has been opened, or is to stay open for longer.
+  virtual void OnServing(const GuestState& state) = 0;
   virtual void OnSave(const GuestState& state, bool encrypted, const std::string& request) = 0;
   // It was in the memory of a node that has lost power.
   virtual void OnPowerLoss(const GuestState& state) = 0;

@@ -89,6 +89,7 @@ class SimulatedNode : sim::GuestObserver {
     last_origin = from;
   }
   void OnFailover(const sim::GuestState&, const std::string&) override {}
+  void OnServing(const sim::GuestState&) override {}
   void OnSave(const sim::GuestState&, bool, const std::string&) override {}
   void OnPowerLoss(const sim::GuestState&) override {}
   void OnDestruction() override {}

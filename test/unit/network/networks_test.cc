@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "lib/base/thread.h"
 #include "shim/husk/network/dns_tls_http.h"
 #include "shim/husk/network/netlink.h"
 #include "test/unit/network/world.h"
@@ -326,6 +327,44 @@ TEST_F(NetworksTest, RulesComeBackAfterAFlush) {
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.test")));
   Must(guest->network->SetEgress({}));
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
+}
+
+TEST_F(NetworksTest, PastItsDeadlineAGuestIsSilentAndALaterOneLetsItsConnectionsGoOn) {
+  const auto guest = Start({{"198.51.100.1/32"}, {"a.test"}});
+  const std::array pairs = {Dial(*guest, kServer), Dial(*guest, Resolve(*guest, "a.test"))};
+  Must(guest->network->SetDeadline(After(std::chrono::hours(8760))));
+  for (const Pair& pair : pairs) ExpectAlive(pair);
+  Must(guest->network->SetDeadline(After(std::chrono::milliseconds(1500))));
+  Sleep(std::chrono::milliseconds(1100));
+  for (const Pair& pair : pairs) {
+    Send(pair.client, "out");
+    Send(pair.server, "in");
+    EXPECT_TRUE(IsQuiet(pair.server) && IsQuiet(pair.client));
+  }
+  Must(guest->network->SetDeadline(kNoDeadline));
+  for (const Pair& pair : pairs) {
+    EXPECT_EQ(Receive(pair.server), "out");
+    EXPECT_EQ(Receive(pair.client), "in");
+  }
+}
+
+TEST_F(NetworksTest, ADeadlineOutlastsItsHuskButNotItsGuest) {
+  const auto kept = Start({{"198.51.100.1/32"}}), orphan = Start({});
+  const Pair pair = Dial(*kept, kServer);
+  for (Guest* guest : {kept.get(), orphan.get()}) Must(guest->network->SetDeadline({}));
+  const uint32_t slot = kept->network->slot();
+  StopHusk({kept.get(), orphan.get()});
+  Send(pair.client, "out");
+  EXPECT_TRUE(IsQuiet(pair.server));
+
+  StartHusk();
+  kept->network = Must(networks_->Adopt(slot, Rules({{"198.51.100.1/32"}})));
+  Must(kept->network->SetDeadline({}));
+  Must(networks_->Make());
+  const auto fenced = [&] { return node_.Run("nft list set inet ramet fenced"); };
+  EXPECT_THAT(fenced(), HasSubstr(Cat("{ ", FormatAddress(kept->interface.address()), " }")));
+  kept->network.reset();
+  EXPECT_THAT(fenced(), Not(HasSubstr("elements")));
 }
 
 TEST_F(NetworksTest, AStraySegmentEndsNoConnection) {

@@ -173,6 +173,94 @@ const Scenario kFailoverScenarios[] = {
 INSTANTIATE_TEST_SUITE_P(Failover, Reconciler, testing::ValuesIn(kFailoverScenarios),
                          testing::PrintToStringParamName());
 
+husk::Fence FenceOn(TestCluster& c, int node) { return c.husk(node).vms.begin()->second.fence(); }
+
+void ReportFence(TestCluster& c, int node, husk::Fence::State state) {
+  husk::Vm vm = c.husk(node).vms.begin()->second;
+  vm.mutable_fence()->set_state(state);
+  if (state == husk::Fence::UNCONFIRMED) vm.mutable_fence()->set_lapses(vm.fence().lapses() + 1);
+  c.husk(node).Put(vm);
+}
+
+const Scenario kFenceScenarios[] = {
+    {"FollowsThePolicy",
+     [](TestCluster& c) {
+       Protect(c);
+       EXPECT_EQ(FenceOn(c, 1).after_ms(), 60'000);
+       c.Edit("it", R"("checkpoint": {"interval": "10s", "failoverAfter": "5m"})");
+       EXPECT_EQ(FenceOn(c, 1).after_ms(), 300'000);
+       c.Edit("it", R"("checkpoint": null)");
+       EXPECT_EQ(FenceOn(c, 1).after_ms(), 0);
+     },
+     "Running Running"},
+    {"IsNotAskedOfAnEarlierHusk",
+     [](TestCluster& c) {
+       c.husk().SetRevision(husk::FAILOVER_AND_RATE_LIMITS);
+       Protect(c);
+       EXPECT_EQ(c.husk().calls["SetFence"], 0);
+       c.husk().SetRevision(husk::FENCES);
+       Sleep(15s);
+       EXPECT_EQ(FenceOn(c, 1).after_ms(), 60'000);
+     },
+     "Running Running"},
+    {"IsReportedWhileTheLeaseHasLapsedAndThenOpened",
+     [](TestCluster& c) {
+       Protect(c);
+       ReportFence(c, 1, husk::Fence::LAPSED);
+       Sleep(3min);
+       EXPECT_EQ(c.State("it"), "Running NodeLost Stalled");
+       EXPECT_THAT(c.Message("it"), HasSubstr("has fenced the VM"));
+       ReportFence(c, 1, husk::Fence::UNCONFIRMED);
+       Sleep(2s);
+       EXPECT_EQ(FenceOn(c, 1).state(), husk::Fence::OPEN);
+     },
+     "Running Running", "node-1"},
+    {"IsNeverOpenedForACopyThatHasBeenReplaced",
+     [](TestCluster& c) {
+       Protect(c);
+       c.husk(1).SetOnline(false);
+       Sleep(65s);
+       EXPECT_EQ(FenceOn(c, 2).state(), husk::Fence::OPEN);
+       const int calls = c.husk(1).calls["SetFence"];
+       ReportFence(c, 1, husk::Fence::UNCONFIRMED);
+       c.husk(1).SetOnline(true);
+       Sleep(2s);
+       EXPECT_EQ(c.husk(1).calls["SetFence"], calls);
+       EXPECT_THAT(c.husk(1).vms, IsEmpty());
+     },
+     "Running Running", "node-2"},
+    {"IsOpenedForTheOldVmAloneIfTheFailoverIsCalledOff",
+     [](TestCluster& c) {
+       Protect(c);
+       c.husk(2).boot_time = 30s;
+       c.husk(1).SetOnline(false);
+       Sleep(65s);
+       EXPECT_EQ(FenceOn(c, 2).state(), husk::Fence::UNCONFIRMED);
+       ReportFence(c, 1, husk::Fence::UNCONFIRMED);
+       c.husk(1).on_call = [&c] { EXPECT_NE(c.State("it"), "Running Restoring"); };
+       c.husk(1).SetOnline(true);
+       Sleep(5s);
+       EXPECT_EQ(FenceOn(c, 1).state(), husk::Fence::OPEN);
+       EXPECT_EQ(c.husk(2).calls["SetFence"], 0);
+     },
+     "Running Running", "node-1"},
+    {"IsWaitedForWhileASilentHuskRenewsItsLease",
+     [](TestCluster& c) {
+       Protect(c);
+       c.husk(1).SetOnline(false);
+       for (int renewal = 0; renewal < 18; ++renewal) {
+         Sleep(10s);
+         c.RenewLease(1);
+       }
+       Sleep(55s);
+       EXPECT_EQ(c.husk(2).calls["Start"], 0);
+       Sleep(10s);
+     },
+     "Running Running", "node-2"},
+};
+INSTANTIATE_TEST_SUITE_P(Fence, Reconciler, testing::ValuesIn(kFenceScenarios),
+                         testing::PrintToStringParamName());
+
 TEST(Failover, HappensOnceWhereverTheOperatorDies) {
   for (int call = 1; call < 10; ++call) {
     SCOPED_TRACE(call);

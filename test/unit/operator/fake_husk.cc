@@ -169,6 +169,10 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
   *vm.mutable_shape() = request.image().shape();
   vm.set_holds_secrets(request.gives_secrets());
   if (request.has_failover()) *vm.mutable_failover() = request.failover();
+  if (request.fence_after_ms() > 0 && revision_ >= husk::FENCES) {
+    vm.mutable_fence()->set_state(husk::Fence::UNCONFIRMED);
+    vm.mutable_fence()->set_after_ms(request.fence_after_ms());
+  }
   if (request.has_fork_point()) *vm.mutable_shape() = fork_points.at(request.fork_point()).shape();
   if (request.has_branch()) {
     *vm.mutable_shape() = branches.at(request.branch().id()).heritage().shape();
@@ -204,6 +208,18 @@ Result<husk::Empty> FakeHusk::SetEgress(const husk::SetEgressRequest& request,
                                         const husk::CallOptions&) {
   TRY(Begin("SetEgress"));
   last_egress = request;
+  return husk::Empty();
+}
+
+Result<husk::Empty> FakeHusk::SetFence(const husk::SetFenceRequest& request,
+                                       const husk::CallOptions&) {
+  TRY(Begin("SetFence"));
+  husk::Vm& vm = vms.at(request.ref().id());
+  if (request.lapses() == vm.fence().lapses()) {
+    vm.mutable_fence()->set_after_ms(request.after_ms());
+    vm.mutable_fence()->set_state(husk::Fence::OPEN);
+  }
+  Put(vm);
   return husk::Empty();
 }
 

@@ -65,6 +65,8 @@ class FakeHusk final : public husk::HuskControl {
                                const husk::CallOptions&) override;
   Result<husk::Empty> SetEgress(const husk::SetEgressRequest& request,
                                 const husk::CallOptions&) override;
+  Result<husk::Empty> SetFence(const husk::SetFenceRequest& request,
+                               const husk::CallOptions&) override;
   Result<husk::Attempt> Suspend(const husk::SuspendRequest& request,
                                 const husk::CallOptions&) override;
   Result<husk::Attempt> Resume(const husk::ResumeRequest& request,

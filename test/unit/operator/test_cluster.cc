@@ -116,6 +116,11 @@ FakeHusk& TestCluster::AddNode() {
   return husk;
 }
 
+void TestCluster::RenewLease(int node) {
+  const kube::Ref lease{kube::kLeases, kSystemNamespace, kube::HuskLeaseName(Cat("node-", node))};
+  Must(client_.Patch(lease, {{"spec", {{"renewTime", kube::FormatMicroTime(WallClock::now())}}}}));
+}
+
 void TestCluster::Drain(int node) {
   const std::string name = Cat("node-", node);
   Patch(kube::kNodes, name, R"({"spec": {"unschedulable": true}})");

@@ -19,6 +19,7 @@ class TestCluster {
 
   // Adds "node-2", and so on.
   FakeHusk& AddNode();
+  void RenewLease(int node);
   FakeHusk& husk(int node = 1) { return *husks_.at(Cat("10.0.0.", node, ":9443")); }
   // Cordons the node and evicts its pods, as `kubectl drain` does.
   void Drain(int node);
