@@ -94,7 +94,7 @@ std::deque<std::string>::iterator WorkQueue::NextTurn() {
 }
 
 std::string WorkQueue::TakeFrom(const std::deque<std::string>::iterator& turn) {
-  const std::string ns = *turn;
+  const std::string ns = std::move(*turn);
   turns_.erase(turn);
   std::deque<std::string>& keys = ready_.at(ns);
   std::string key = std::move(keys.front());
