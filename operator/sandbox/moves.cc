@@ -18,11 +18,14 @@ std::optional<MoveObservation::Peer> FindPeer(const SandboxContext& ctx, const H
 }
 
 // Without the nodes that have just failed to fetch it.
-Candidates RankTargets(SandboxContext& ctx, const VmObservation& seen) {
+Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, const VmObservation& seen) {
   const husk::Vm& vm = seen.observed->vm;
   const bool stays_suspended = seen.spec.suspend || vm.suspended_for_idleness();
   Candidates targets =
-      ctx.RankNodes({stays_suspended ? 0 : vm.shape().memory_bytes(), ctx.status.node_selector});
+      ctx.RankNodes({.memory_bytes = stays_suspended ? 0 : vm.shape().memory_bytes(),
+                     .selector = ctx.status.node_selector,
+                     // An earlier husk may not be able to load what this one saves.
+                     .revision = node.capacity().revision()});
   std::erase_if(targets.nodes, [&](const HuskClientPtr& other) {
     const Step<> due = CheckBackoff(ctx, *other, ctx.sandbox.uid, kFetchRetries);
     if (!due) ++targets.rejections[due.error().message];
@@ -69,7 +72,7 @@ Step<std::string> MoveIfDraining(SandboxContext& ctx, HuskClient& node, const Vm
 
   const husk::Vm& vm = seen.observed->vm;
   const auto peer = FindPeer(ctx, node);
-  const Candidates targets = RankTargets(ctx, seen);
+  const Candidates targets = RankTargets(ctx, node, seen);
   const MoveDecision decision =
       DecideMove({.vm = vm,
                   .node = node.name(),

@@ -43,7 +43,8 @@ Outcome BeginRollback(SandboxContext& ctx, HuskClient& node) {
   request.set_token(sandbox.rollback);
   *request.mutable_start() = TRY(PrepareStart(ctx));
   *request.mutable_start()->mutable_branch() = MakeBranchSource(ctx, branch->uid, name);
-  node.Rollback(std::move(request));
+  // A write which says that it was refused may still be on its way. Storing this rules that out.
+  if (HasReason(sandbox.status, Reason::kRollingBack)) node.Rollback(std::move(request));
   return {Reason::kRollingBack, Cat("Rolling back to Branch ", name, ".")};
 }
 

@@ -77,6 +77,22 @@ const Scenario kRollbackScenarios[] = {
        EXPECT_EQ(c.husk().calls["Rollback"], 2);
      },
      "Running Running"},
+    {"IsOnRecordBeforeItBegins",
+     [](TestCluster& c) {
+       c.FromImage("it");
+       c.BranchOf("it", "saved");
+       for (int call = 1; call <= 3; ++call) {
+         c.KillOperatorAtCall(call);
+         c.Annotate(kSandboxes, "it", kRollbackAnnotation, Cat("saved/", call));
+         EXPECT_TRUE(c.operator_is_dead());
+         if (c.husk().calls["Rollback"] == call) {
+           EXPECT_EQ(c.State("it"), "Running RollingBack");
+         }
+         c.RestartOperator();
+         EXPECT_EQ(c.husk().calls["Rollback"], call);
+       }
+     },
+     "Running Running"},
     {"ThatIsRefusedChangesNoCondition",
      [](TestCluster& c) {
        c.FromImage("it");
@@ -146,6 +162,17 @@ const Scenario kDrainScenarios[] = {
        EXPECT_EQ(c.husk(2).calls["Resume"], 0);
      },
      "Suspended Suspended"},
+    {"WaitsForANodeWhoseHuskIsNoOlder",
+     [](TestCluster& c) {
+       c.FromImage("it");
+       c.AddNode().SetRevision(husk::FIRST_RELEASE);
+       c.Drain(1);
+       EXPECT_THAT(c.Message("it"), HasSubstr("its husk is too old"));
+       EXPECT_EQ(c.husk().calls["Suspend"], 0);
+       c.husk(2).SetRevision(husk::Revision_MAX);
+       Sleep(20s);
+     },
+     "Running Running", "node-2"},
     {"WithNowhereToGoHoldsItsSentinelUntilTheDeadline",
      [](TestCluster& c) {
        c.FromImage("it");
