@@ -69,6 +69,7 @@ test-helm: build
 soak: build
 	"$(RAMET_BUILD)/test/ramet-sim" $(SOAK_SCHEDULES)
 	"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),,"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak test/helm)
 
 lint: build
 	@hack/lint

@@ -42,14 +42,8 @@ def pytest_runtest_makereport(item, call):
 
 @pytest.fixture(scope="session", autouse=True)
 def running_lab():
-    was_up = lab.run(lab.HACK_LAB, "env", check=False).returncode == 0
-    try:
-        lab.run(lab.HACK_LAB, "up", timeout=600)
-        lab.enter()
+    with lab.running(timeout=600):
         yield
-    finally:
-        if not was_up:
-            lab.run(lab.HACK_LAB, "down")
 
 
 def _shared_namespace():

@@ -39,6 +39,19 @@ def enter():
     os.environ["PATH"] = f"{layout.STATE / 'bin'}:{os.environ['PATH']}"
 
 
+@contextlib.contextmanager
+def running(*flags, timeout):
+    """Brings the lab up and enters it. Afterwards it is down again, unless it was up before."""
+    was_up = run(HACK_LAB, "env", check=False).returncode == 0
+    try:
+        run(HACK_LAB, "up", *flags, timeout=timeout)
+        enter()
+        yield
+    finally:
+        if not was_up:
+            run(HACK_LAB, "down")
+
+
 def wait_for(condition, what, timeout=120):
     """Returns the first true value of `condition()`. Its failed assertions count as not yet."""
     deadline, pause = time.monotonic() + timeout, 0.02

@@ -26,14 +26,8 @@ find /data/state /run/ramet -mindepth 1
 
 @pytest.fixture(scope="module", autouse=True)
 def installed():
-    was_up = lab.run(lab.HACK_LAB, "env", check=False).returncode == 0
-    try:
-        lab.run(lab.HACK_LAB, "up", "--helm", timeout=1200)
-        lab.enter()
+    with lab.running("--helm", timeout=1200):
         yield
-    finally:
-        if not was_up:
-            lab.run(lab.HACK_LAB, "down")
 
 
 @pytest.fixture(scope="module")

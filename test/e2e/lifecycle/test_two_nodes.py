@@ -1,13 +1,29 @@
 """Spreading a group, draining a node, and losing one with or without a checkpoint."""
 
+import contextlib
+import time
+from pathlib import Path
+
 import pytest
 
 import lab
+from ramet_lab import layout, programs
 from sandboxes import COUNTER, count_of, counts_on, each
+from services import endpoint, fetch
 
 pytestmark = [pytest.mark.last, pytest.mark.soak, pytest.mark.timeout(1800)]
 
 IDENTITY = "hostname; cat /proc/sys/kernel/random/boot_id /run/key"
+WITNESS = "198.51.100.12", 7104
+# It answers on a port, and may reach the witness.
+SERVER = {
+    "command": ["sh", "-c", "mkdir /www; ln -s /run/ramet/name /www; httpd -f -h /www"],
+    "ports": [{"port": 80}],
+    "readiness": {"tcpSocket": {"port": 80}},
+    "network": {"egress": [{"cidr": f"{WITNESS[0]}/32", "ports": [WITNESS[1]]}]},
+}
+# Counts aloud, over one connection.
+BEACON = "mkfifo /run/idle; while :; do read -t 0.5 <>/run/idle; echo $((n += 1)); done | nc $1 $2"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -115,6 +131,134 @@ def test_a_sandbox_outlives_its_node_and_only_one_copy_runs_when_that_returns(ra
     lab.wait_for(lambda: sandbox.condition("Checkpointed")["status"] == "True", "a copy", 300)
     lab.wait_for(lambda: lab.running_vms() == 0, "the first node to have no VM")
     assert sandbox.sh("ls /run/since") and node_of(sandbox) == "node-2"
+
+
+def protect(sandbox):
+    sandbox.patch(checkpoint={"interval": "1h", "failoverAfter": "40s"})
+    lab.wait_for(lambda: sandbox.condition("Checkpointed").get("status") == "True", "one", 300)
+
+
+class Witness:
+    """What the world outside has seen of a SERVER on the first node."""
+
+    def __init__(self, log):
+        self._log = log
+
+    def count(self, outcome):
+        return self._log.read_text().splitlines().count(outcome)
+
+    def heard(self):
+        lines = map(str.split, self._log.read_text().splitlines())
+        return [int(words[1]) for words in lines if words[:-1] == [layout.ALL_NODES[0].address]]
+
+    def served(self):
+        return self.count("answered"), len(self.heard())
+
+    def await_more(self, outcome, requests):
+        goal = self.count(outcome) + requests
+        lab.wait_for(lambda: self.count(outcome) >= goal, f"{requests} requests to be {outcome}")
+
+
+@contextlib.contextmanager
+def witnessed(sandbox, directory):
+    (log := directory / "witness").touch()
+    script, url = Path(__file__).with_name("witness.py"), f"http://{endpoint(sandbox)}/name"
+    with lab.server("python3", script, *map(str, WITNESS), url, log):
+        witness = Witness(log)
+        witness.await_more("answered", 1)
+        sandbox.exec("sh", "-c", BEACON, "sh", *WITNESS, flags=["--detach"])
+        lab.wait_for(witness.heard, "the guest's beacon")
+        yield witness
+
+
+@contextlib.contextmanager
+def cut_off(node):
+    try:
+        lab.net("ip", "link", "set", node, "nomaster")
+        yield
+    finally:
+        lab.net("ip", "link", "set", node, "master", "lab")
+
+
+def await_renewal(node):
+    def renewed():
+        lease = ["-n", layout.SYSTEM_NAMESPACE, f"lease/ramet-husk-{node}"]
+        return lab.run("kubectl", "get", *lease, "-ojsonpath={.spec.renewTime}").stdout
+
+    before = renewed()
+    lab.wait_for(lambda: renewed() != before, "its husk to renew its Lease")
+
+
+@pytest.mark.parametrize("loss", ["frozen", "cut-off"])
+def test_a_node_that_returns_serves_nothing_from_a_copy_that_was_replaced(ramet, loss, tmp_path):
+    sandbox = start_on_first(ramet, **SERVER)
+    protect(sandbox)
+    old_vmms = lab.vmm_pids()
+
+    with witnessed(sandbox, tmp_path) as witness:
+        with contextlib.ExitStack() as no_sweep:
+            with lab.stopped("node-1") if loss == "frozen" else cut_off("node-1"):
+                lab.wait_for(lambda: sandbox.condition("Restored"), "the failover", 300)
+                assert fetch(endpoint(sandbox.wait_ready())).strip() == sandbox.name
+                assert node_of(sandbox) == "node-2"
+                served = witness.served()
+                no_sweep.enter_context(lab.stopped("operator"))
+            await_renewal("node-1")
+            witness.await_more("unanswered", 40)
+            if loss == "cut-off":
+                lab.restart("husk")
+                witness.await_more("unanswered", 20)
+            assert len(old_vmms) == 1 and lab.vmm_pids() == old_vmms
+        lab.wait_for(lambda: lab.running_vms() == 0, "the old copy to be deleted")
+        assert witness.served() == served
+    lab.wait_for(lambda: fetch(endpoint(sandbox)), "the new copy to answer")
+
+
+def test_an_outage_of_the_api_server_fences_only_for_a_policy_and_loses_nothing(ramet, tmp_path):
+    sandbox, plain = (start_on_first(ramet, **SERVER) for _ in range(2))
+    protect(sandbox)
+    sandbox.sh("touch /run/since-the-checkpoint")
+    plain_port = endpoint(plain)
+
+    with witnessed(sandbox, tmp_path) as witness:
+        with lab.stopped("api-server"):
+            witness.await_more("answered", 20)
+            witness.await_more("unanswered", 14)
+            served = witness.served()
+            witness.await_more("unanswered", 20)
+            assert witness.served() == served
+            assert fetch(plain_port).strip() == plain.name
+        witness.await_more("answered", 1)
+        lab.wait_for(lambda: len(witness.heard()) > served[1] + 40, "its connection to go on")
+        heard = witness.heard()
+    assert heard == list(range(1, len(heard) + 1))
+    sandbox.wait_reason("Running", past=["NodeLost"])
+    assert sandbox.sh("ls /run/since-the-checkpoint") and "failover" not in sandbox.status()
+
+
+def test_with_no_policy_a_silent_node_is_waited_for_until_its_node_is_deleted(ramet):
+    sandbox = start_on_first(ramet, command=COUNTER)
+    identity, counted = sandbox.sh(IDENTITY), count_of(sandbox)
+    with lab.stopped("node-1"):
+        sandbox.wait_reason("NodeLost", timeout=120)
+        # Well past when a policy would by default have given the node up.
+        time.sleep(45)
+        assert (sandbox.condition()["reason"], node_of(sandbox)) == ("NodeLost", "node-1")
+        assert sandbox.status()["phase"] == "Running"
+    sandbox.wait_reason("Running", past=["NodeLost"])
+    assert (sandbox.sh(IDENTITY), node_of(sandbox)) == (identity, "node-1")
+    counts_on(sandbox, counted)
+
+    with lab.stopped("node-1"):
+        sandbox.wait_reason("NodeLost", timeout=120)
+        lab.run("kubectl", "delete", "node", "node-1")
+        try:
+            lost = sandbox.wait_reason("VMLost", timeout=60, past=["NodeLost"])
+        finally:
+            programs.register(layout.ALL_NODES[0])
+        assert "node-1 has been deleted" in lost["message"]
+    lab.wait_for(lambda: lab.running_vms() == 0, "the node that returns to end its VM")
+    assert (sandbox.status()["phase"], sandbox.condition()["reason"]) == ("Failed", "VMLost")
 
 
 def test_a_killed_nodes_sandboxes_stop_being_ready_and_can_be_deleted(ramet):
