@@ -1,5 +1,8 @@
 #include "lib/base/thread.h"
 
+#include <atomic>
+#include <vector>
+
 namespace ramet {
 
 bool Sleep(Clock::duration duration, const std::stop_token& stop) {
@@ -24,6 +27,24 @@ Thread& Thread::operator=(Thread&& other) noexcept {
 Thread::~Thread() {
   stop_.request_stop();
   if (handle_) handle_->Join();
+}
+
+Result<> InParallel(size_t count, const std::function<Result<>(size_t)>& work) {
+  constexpr size_t kThreads = 8;
+  std::atomic<size_t> next = 0;
+  std::atomic_flag failed;
+  Result<> result;
+  const auto run = [&] {
+    for (size_t i = next++; i < count && !failed.test(); i = next++) {
+      if (Result<> done = work(i); !done && !failed.test_and_set()) result = std::move(done);
+    }
+  };
+  std::vector<Thread> helpers;
+  for (size_t i = 1; i < std::min(count, kThreads); ++i)
+    helpers.emplace_back([&](const std::stop_token&) { run(); });
+  run();
+  helpers.clear();
+  return result;
 }
 
 void SharedMutex::lock() {

@@ -4,6 +4,7 @@
 
 #include <concepts>
 
+#include "lib/base/result.h"
 #include "lib/base/runtime.h"
 
 namespace ramet {
@@ -50,6 +51,9 @@ template <std::invocable Body>
 void Detach(Body body) {
   Runtime::Current().Start([shared = std::make_shared<Body>(std::move(body))] { (*shared)(); });
 }
+
+// Calls `work` with 0 to `count` - 1, a few at a time, until one fails. For calls to a server.
+Result<> InParallel(size_t count, const std::function<Result<>(size_t)>& work);
 
 // As std::shared_mutex, for a lock that is held while its holder waits. Readers go first.
 class SharedMutex {

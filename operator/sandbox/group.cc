@@ -1,32 +1,10 @@
 #include "operator/sandbox/group.h"
 
-#include <atomic>
-#include <functional>
-
+#include "lib/base/thread.h"
 #include "operator/sandbox/fork_point.h"
 
 namespace ramet::op {
 namespace {
-
-constexpr size_t kParallelWrites = 8;
-
-// Calls `work` with 0 to `count` - 1 on several threads, until one fails.
-Result<> InParallel(size_t count, const std::function<Result<>(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  std::atomic_flag failed;
-  Result<> result;
-  const auto run = [&] {
-    for (size_t i = next++; i < count && !failed.test(); i = next++) {
-      if (Result<> done = work(i); !done && !failed.test_and_set()) result = std::move(done);
-    }
-  };
-  std::vector<Thread> helpers;
-  for (size_t i = 1; i < std::min(count, kParallelWrites); ++i)
-    helpers.emplace_back([&](const std::stop_token&) { run(); });
-  run();
-  helpers.clear();
-  return result;
-}
 
 // A group's timings are those of the child that took longest to start.
 void RecordSlowest(const Children& children, Status& status) {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/base/thread.h"
 #include "operator/api/children.h"
 #include "operator/gateway/e2b/context.h"
 
@@ -67,28 +68,38 @@ void AddInheritance(const Json& metadata, Json& object) {
   if (!given.is_null()) object["spec"]["secretInheritance"] = given;
 }
 
-// The children of a group then stand alone, each with a timeout of its own. The group stays for a
-// while, so that a repeat of the request finds them.
-Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, Json patch) {
-  patch["metadata"]["ownerReferences"] = nullptr;
-  Json forks = Json::array();
-  for (int64_t index = 0; index < group.spec.replicas.value_or(0); ++index) {
-    const kube::Ref child{kSandboxes, group.ns, ChildName(group.name, index)};
-    const auto release = [&]() -> Result<Json> {
-      Json now = TRY(context.client.Get(child));
-      if (StringAt(now, {"status", "forkPoint", "id"}) != group.uid)
-        return Error{"it has ended", 404};
-      if (kube::Object(now).owner_uid == group.uid) now = TRY(context.client.Patch(child, patch));
-      return Credentials(context, *TRY(context.AwaitReady(kube::Object(now))));
-    };
-    if (const Result<Json> fork = release()) {
-      forks.push_back({{"sandbox", *fork}});
-    } else {
-      forks.push_back(
-          {{"error", {{"code", fork.error().code}, {"message", fork.error().message}}}});
-    }
+// The child then stands alone, with a timeout of its own. The cache that has shown its group to be
+// Ready has it too.
+Result<Json> ReleaseChild(const Context& context, const Sandbox& group, size_t index, Json patch) {
+  const std::string name = ChildName(group.name, static_cast<int64_t>(index));
+  const SandboxPtr child = context.view.cluster.Get(group.ns, name);
+  if (!child || !IsListed(*child) || child->status.fork_point.value_or(ForkPoint{}).id != group.uid)
+    return Error{"it has ended", 404};
+  if (child->owner_uid == group.uid) {
+    patch["metadata"]["uid"] = child->uid;
+    patch["metadata"]["ownerReferences"] = nullptr;
+    TRY(context.client.Patch({kSandboxes, group.ns, name}, patch));
+    // So that the client's next request sees the change.
+    TRY(context.Await([&]() -> Result<bool> {
+      const SandboxPtr now = context.view.cluster.SandboxWithUid(child->uid);
+      return !now || now->owner_uid != group.uid;
+    }));
   }
-  return forks;
+  return Credentials(context, *child);
+}
+
+// The group stays for a while, so that a repeat of the request finds its children.
+Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const Json& patch) {
+  std::vector<Json> forks(group.spec.replicas.value_or(0));
+  TRY(InParallel(forks.size(), [&](size_t index) -> Result<> {
+    if (const Result<Json> fork = ReleaseChild(context, group, index, patch)) {
+      forks[index]["sandbox"] = *fork;
+    } else {
+      forks[index]["error"] = {{"code", fork.error().code}, {"message", fork.error().message}};
+    }
+    return {};
+  }));
+  return Json(std::move(forks));
 }
 
 Result<SandboxPtr> Start(const Context& context, Json sandbox) {

@@ -210,6 +210,22 @@ const Scenario kGroupScenarios[] = {
 INSTANTIATE_TEST_SUITE_P(Group, Reconciler, testing::ValuesIn(kGroupScenarios),
                          testing::PrintToStringParamName());
 
+// docs/performance.md says what each is for.
+TEST(Group, CostsTheApiServerThreeRequestsForEachChild) {
+  for (const int children : {1, 10, 100}) {
+    TestCluster c;
+    c.FromImage("source");
+    c.requests().clear();
+    c.From("Sandbox", "source", "it", Cat(R"("replicas": )", children));
+    EXPECT_EQ(c.Field("it", "/status/readyReplicas"), Cat(children));
+    c.requests().erase("leases");
+    EXPECT_THAT(c.requests(), UnorderedElementsAre(testing::Pair("sandboxes", 1 + children),
+                                                   testing::Pair("secrets", children),
+                                                   testing::Pair("sandboxes/status", 3 + children),
+                                                   testing::Pair("events", 2)));
+  }
+}
+
 TEST(Group, StartsFromOneCaptureWhereverTheOperatorDies) {
   for (int call = 1;; ++call) {
     SCOPED_TRACE(call);

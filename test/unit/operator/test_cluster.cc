@@ -33,6 +33,8 @@ class TestCluster::OperatorsApi final : public kube::Backend {
   Result<kube::Json> Call(kube::Verb verb, const kube::Ref& ref, kube::Json body,
                           const std::stop_token& stop) override {
     if (verb != kube::Verb::kGet && ref.resource != kube::kLeases) cluster_.CountCall();
+    const std::string_view part = ref.subresource;
+    ++cluster_.requests_[Cat(ref.resource.plural, part.empty() ? "" : "/", part)];
     Sleep(1ms);
     const std::optional<Error>& refusal = cluster_.refusals_[ref.resource.plural];
     if (verb == kube::Verb::kCreate && refusal) return *refusal;

@@ -78,6 +78,8 @@ class TestCluster {
   int CountVms(husk::Vm::State state = husk::Vm::RUNNING) const;
   // How many times the operator has written a Sandbox, a Branch or a pool.
   int writes() const { return writes_; }
+  // How many requests the operator has made of each resource, such as "sandboxes/status".
+  std::map<std::string, int>& requests() { return requests_; }
   // What the operator has logged as warnings.
   static std::vector<std::string>& warnings();
 
@@ -95,6 +97,7 @@ class TestCluster {
   sim::Process* operator_ = nullptr;
   int calls_until_kill_ = 0;
   int writes_ = 0;
+  std::map<std::string, int> requests_;
   Clock::duration read_delay_{};
   // By the resource's plural.
   std::map<std::string_view, std::optional<Error>> refusals_;
