@@ -1,5 +1,7 @@
 #include "guest-agent/base/event_loop.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -42,6 +44,7 @@ bool EventLoop::RunUntil(const std::function<bool()>& done, Deadline deadline) {
       if (left.count() <= 0) return false;
       timeout_ms = static_cast<int>(std::min<int64_t>(left.count(), INT_MAX));
     }
+    SetPreempting(!std::exchange(expecting_more_, false));
     const int count =
         epoll_wait(epoll_.get(), batch_.data(), static_cast<int>(batch_.size()), timeout_ms);
     for (int i = 0; i < count; ++i) {
@@ -50,6 +53,12 @@ bool EventLoop::RunUntil(const std::function<bool()>& done, Deadline deadline) {
       if (watch != nullptr) std::function(watch->handler_)();
     }
   }
+}
+
+void EventLoop::SetPreempting(bool preempting) {
+  if (std::exchange(preempting_, preempting) == preempting) return;
+  const sched_param none{};
+  sched_setscheduler(0, (preempting ? SCHED_OTHER : SCHED_BATCH) | SCHED_RESET_ON_FORK, &none);
 }
 
 bool EventLoop::RunUntilReady(int fd, uint32_t events, Deadline deadline) {

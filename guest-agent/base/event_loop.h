@@ -43,6 +43,11 @@ class EventLoop {
   // Runs `work` before the loop next sleeps.
   void Post(std::function<void()> work) { posted_.push_back(std::move(work)); }
 
+  // For a handler that has read part of a stream. What next wakes the loop then doesn't preempt the
+  // writer, which runs on until its pipe is full or its time slice ends. So its output is carried
+  // in large pieces, with no timer to hold any of it back.
+  void ExpectMore() { expecting_more_ = true; }
+
   // These return false at the deadline.
   bool RunUntil(const std::function<bool()>& done, Deadline deadline);
   bool RunUntilReady(int fd, uint32_t events, Deadline deadline);
@@ -53,8 +58,11 @@ class EventLoop {
 
  private:
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
+  void SetPreempting(bool preempting);
 
   Fd epoll_;
+  bool expecting_more_ = false;
+  bool preempting_ = true;
   std::vector<std::function<void()>> posted_;
   std::array<epoll_event, 16> batch_{};
   std::array<char, size_t{64} << 10> scratch_{};

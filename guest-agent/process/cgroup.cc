@@ -11,6 +11,8 @@
 namespace ramet::guest {
 namespace {
 
+constexpr long kFirstNapNanos = 100'000, kEndOfNapsNanos = 4'000'000;
+
 Result<> AddProcesses(const std::string& group, std::vector<pid_t>& pids) {
   const auto text = ReadFile(group + "/cgroup.procs");
   // A threaded group has no list: its processes are in its parent's.
@@ -35,12 +37,17 @@ Result<Cgroup> Cgroup::Create(const std::string& path) {
 
 Result<> Cgroup::Freeze(EventLoop& loop, Deadline deadline) const {
   TRY(WriteAll(freeze_.get(), "1").In("freeze the workload"));
-  for (;;) {
+  for (long nap_nanos = kFirstNapNanos;; nap_nanos = std::min(2 * nap_nanos, kEndOfNapsNanos)) {
     std::array<char, 128> text;
     const ssize_t count = pread(events_.get(), text.data(), text.size(), 0);
     if (count < 0) return Errno("read cgroup.events");
     if (std::string_view(text.data(), count).find("frozen 1") != std::string_view::npos) return {};
-    if (!loop.RunUntilReady(events_.get(), EPOLLPRI, deadline)) {
+    // The kernel holds back an event that comes within about 10 ms of the one before.
+    if (nap_nanos < kEndOfNapsNanos) {
+      pollfd changed{.fd = events_.get(), .events = POLLPRI};
+      const timespec nap{.tv_nsec = nap_nanos};
+      ppoll(&changed, 1, &nap, nullptr);
+    } else if (!loop.RunUntilReady(events_.get(), EPOLLPRI, deadline)) {
       return Error{
           "the workload didn't freeze in time: one of its processes is stuck in the kernel",
           ETIMEDOUT};

@@ -1,6 +1,7 @@
 #include "guest-agent/process/spawn.h"
 
 #include <linux/sched.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -54,6 +55,8 @@ int Execute(ChildContext& child) {
   if (child.spec.on_terminal ? setsid() < 0 || ioctl(0, TIOCSCTTY, 0) < 0 : setpgid(0, 0) < 0)
     return errno;
   if (sigprocmask(SIG_SETMASK, &none, nullptr) < 0) return errno;
+  // The event loop may have been expecting more, and SCHED_RESET_ON_FORK doesn't undo that.
+  if (const sched_param plain{}; sched_setscheduler(0, SCHED_OTHER, &plain) < 0) return errno;
   child.stage = Stage::kDirectory;
   if (chdir(child.spec.directory.c_str()) < 0) return errno;
   child.stage = Stage::kUser;

@@ -9,6 +9,9 @@
 namespace ramet::guest {
 namespace {
 
+// More than an echo or a line of a log.
+constexpr ssize_t kBulkBytes = 1024;
+
 struct PipeEnds {
   Fd ours;
   Fd theirs;
@@ -128,6 +131,7 @@ size_t Task::ReadOutput(Stream stream) {
     if (count == 0 || errno != EAGAIN) pipe.reset();
     return 0;
   }
+  if (count >= kBulkBytes) loop_.ExpectMore();
   const std::string_view bytes(buffer.data(), count);
   if (std::ranges::any_of(readers_, &Connection::open)) {
     const agent::Response response = OutputResponse(stream, bytes);

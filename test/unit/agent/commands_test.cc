@@ -60,6 +60,19 @@ TEST_F(Commands, InheritNoBlockedSignals) {
             "SigBlk:\t0000000000000000\n");
 }
 
+TEST_F(Commands, AreScheduledAsUsualWhileTheAgentLetsAWriterRunOn) {
+  const auto policy = [] { return sched_getscheduler(0) & ~SCHED_RESET_ON_FORK; };
+  loop_->ExpectMore();
+  const Fd idle = Connect();
+  ASSERT_TRUE(loop_->RunUntilReady(idle.get(), EPOLLOUT, After(60s)));
+  ASSERT_EQ(policy(), SCHED_BATCH);
+  const auto task = Must(tasks_->Start(StartRequest({"sleep", "100"}).start(), -1));
+  groups_.insert(task->pid());
+  EXPECT_EQ(sched_getscheduler(task->pid()), SCHED_OTHER);
+  RunFor(5ms);
+  EXPECT_EQ(policy(), SCHED_OTHER);
+}
+
 TEST_F(Commands, ThatCannotStartNameTheCause) {
   const auto expect = [&](const agent::Request& request, agent::Error::Code code, auto text) {
     const agent::Error error = Call(request).last.error();
