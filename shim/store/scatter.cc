@@ -5,15 +5,11 @@
 
 namespace ramet::store {
 
-void Scatter::Add(void* data, size_t size) {
-  if (size == 0) return;
-  pieces_.push_back({data, size});
-  size_ += size;
-}
-
 Scatter Scatter::Part(size_t offset, size_t size) const {
   Scatter part;
+  if (size >= size_) part.pieces_.reserve(pieces_.size());
   for (const iovec& piece : pieces_) {
+    if (part.size_ == size) break;
     const size_t skip = std::min(offset, piece.iov_len);
     offset -= skip;
     part.Add(static_cast<char*>(piece.iov_base) + skip,

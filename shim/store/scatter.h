@@ -1,11 +1,11 @@
 // A scatter-gather list: one run of bytes that lies in several pieces of memory.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <sys/uio.h>
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 namespace ramet::store {
 
@@ -14,9 +14,13 @@ class Scatter {
   Scatter() = default;
   Scatter(void* data, size_t size) { Add(data, size); }
 
-  void Add(void* data, size_t size);
+  void Add(void* data, size_t size) {
+    if (size == 0) return;
+    pieces_.push_back({data, size});
+    size_ += size;
+  }
   size_t size() const { return size_; }
-  std::span<const iovec> pieces() const { return pieces_; }
+  std::span<const iovec> pieces() const { return {pieces_.data(), pieces_.size()}; }
   int count() const { return static_cast<int>(pieces_.size()); }
 
   // Up to `size` bytes from `offset` on.
@@ -28,7 +32,7 @@ class Scatter {
   void Zero() const;
 
  private:
-  std::vector<iovec> pieces_;
+  absl::InlinedVector<iovec, 1> pieces_;
   size_t size_ = 0;
 };
 

@@ -1,6 +1,7 @@
 // The system calls that a VMM makes once it has opened all that it needs.
 
 #include <fcntl.h>
+#include <linux/if_tun.h>
 #include <linux/userfaultfd.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -25,7 +26,7 @@ struct Rule {
   uint32_t mask = UINT32_MAX;
 };
 
-// Not KVM_CREATE_VM, nor any of the tap's.
+// Not KVM_CREATE_VM, and of the tap's only the one that says what the VMM can read from it.
 std::vector<uint32_t> Ioctls() {
   // clang-format off
   return {
@@ -45,7 +46,7 @@ std::vector<uint32_t> Ioctls() {
       KVM_GET_VCPU_EVENTS, KVM_SET_VCPU_EVENTS,
       KVM_GET_XCRS,        KVM_SET_XCRS,
       KVM_GET_XSAVE2,      KVM_SET_XSAVE,
-      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_WAKE};
+      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_WAKE, TUNSETOFFLOAD};
   // clang-format on
 }
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "shim/vmm/boot/pvh.h"
+#include "shim/vmm/devices/net.h"
 #include "shim/vmm/freeze.h"
 #include "shim/vmm/log.h"
 
@@ -55,6 +56,7 @@ Machine::Machine(Vm vm, MemoryHost host, Fd tap, Fd halted, std::unique_ptr<Regu
       processors_(vm_, *this) {}
 
 Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap) {
+  TRY(Net::OffloadTap(tap));
   Fd halted = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   std::unique_ptr<Regulator> regulator = TRY(Regulator::Create());
   std::unique_ptr<Machine> machine(new Machine(std::move(vm), std::move(host), std::move(tap),

@@ -1,6 +1,7 @@
 // The transport, the queues, each device but vsock, and the tables that their limits read.
 #include <fcntl.h>
 #include <linux/virtio_blk.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "shim/store/memfd.h"
@@ -10,6 +11,7 @@
 #include "shim/vmm/devices/rng.h"
 #include "shim/vmm/devices/serial.h"
 #include "test/fuzz/driver.h"
+#include "test/virtio/frames.h"
 
 namespace ramet {
 namespace {
@@ -51,17 +53,65 @@ void FuzzBlock(Input& input) {
   }
 }
 
+// Whatever the guest wrote, the host is asked for nothing, or to cut plain TCP into frames that
+// fit.
+void CheckSentPacket(std::span<const uint8_t> packet) {
+  vmm::NetHeader header;
+  Require(packet.size() >= sizeof header);
+  std::memcpy(&header, packet.data(), sizeof header);
+  const std::span frame = packet.subspan(sizeof header);
+  if (header.segmentation == 0) {
+    return Require(frame.size() <= 1518 &&
+                   std::count(packet.begin(), packet.begin() + 10, 0) == 10);
+  }
+  Require(header.flags == 1 && header.segmentation == 1 && frame.size() <= 14 + 65535);
+  Require(header.header_bytes < frame.size() && header.segment_bytes >= 8 &&
+          header.header_bytes + header.segment_bytes <= 1518);
+  Require(frame[12] == 8 && frame[13] == 0 && frame[14] >= 0x45 && frame[14] <= 0x4f &&
+          frame[23] == IPPROTO_TCP);
+  Require(header.checksum_start == 14 + frame[14] % 16 * 4 && header.checksum_offset == 16 &&
+          header.checksum_start + 20 <= header.header_bytes);
+}
+
+// A frame that is worth cutting or summing, but for a few of its bytes.
+void OfferFrame(FuzzDriver& driver, Input& input) {
+  const vmm::NetHeader header{.flags = input.Take(),
+                              .segmentation = static_cast<uint8_t>(input.Number(2)),
+                              .segment_bytes = static_cast<uint16_t>(input.Number(1500)),
+                              .checksum_start = static_cast<uint16_t>(input.Number(64)),
+                              .checksum_offset = static_cast<uint16_t>(input.Number(32))};
+  std::string packet = Cat(vmm::BytesOf(header), vmm::TcpFrame(input.Take<uint16_t>() % 4096));
+  for (int changes = input.Take() % 3; changes > 0; --changes) {
+    packet[input.Take() % std::min<size_t>(packet.size(), 80)] = input.Take<char>();
+  }
+  driver.Poke(0, packet);
+  const auto first = static_cast<uint32_t>(input.Take() % packet.size());
+  const auto rest = static_cast<uint32_t>(packet.size() - first);
+  driver.Offer(1, {{0, first, FuzzDriver::kNext, 1}, {first, rest}});
+}
+
 void FuzzNet(Input& input) {
   auto [wire, tap] = Must(SocketPair(SOCK_SEQPACKET | SOCK_NONBLOCK));
   const auto regulator = MakeRegulator(input);
-  FuzzDriver driver(std::make_unique<vmm::Net>(std::move(tap), *regulator), input.Take() % 2 == 0);
+  const uint32_t features = vmm::Net::kFeatures & ~(input.Take() % 2 * input.Take<uint16_t>());
+  FuzzDriver driver(std::make_unique<vmm::Net>(std::move(tap), *regulator), input.Take() % 2 == 0,
+                    features);
+  std::vector<uint8_t> sent(2 * vmm::kMaxUncutFrameBytes);
   while (!input.empty()) {
-    (void)WriteAll(wire.get(), input.Bytes(input.Take() % 64));
-    driver.Step(input);
-    // Whatever the guest wrote, the host is asked for no offload.
-    std::array<char, 2048> packet{};
-    for (ssize_t size = 0; (size = read(wire.get(), packet.data(), packet.size())) > 0;) {
-      Require(size <= 12 + 1518 && std::count(packet.begin(), packet.begin() + 10, 0) == 10);
+    std::string received = input.Bytes(input.Take() % 16);
+    received.resize(input.Take<uint16_t>() >> input.Take() % 16);
+    (void)WriteAll(wire.get(), received);
+    if (const uint8_t action = input.Take() % 4; action == 0) {
+      OfferFrame(driver, input);
+    } else if (action == 1) {
+      const auto length = static_cast<uint32_t>(input.Number(16384));
+      driver.OfferBuffer(0, {input.Number(32768), length, FuzzDriver::kWritable});
+    } else {
+      driver.Step(input);
+    }
+    if (input.Take() < 192) driver.mmio().Kick();
+    for (ssize_t size = 0; (size = read(wire.get(), sent.data(), sent.size())) > 0;) {
+      CheckSentPacket(std::span(sent).first(size));
     }
   }
 }

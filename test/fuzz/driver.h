@@ -11,9 +11,9 @@ class FuzzDriver : public VirtioDriver {
  public:
   static constexpr uint64_t kRamBytes = 64 << 10;
 
-  FuzzDriver(std::unique_ptr<Device> device, bool event_index)
+  FuzzDriver(std::unique_ptr<Device> device, bool event_index, uint32_t features = 0)
       : VirtioDriver(std::move(device), kRamBytes) {
-    Start(kMaxQueues, event_index);
+    Start(kMaxQueues, event_index, features);
   }
 
   // Offers a chain, overwrites RAM, restores altered state, or accesses a register.

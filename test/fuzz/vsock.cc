@@ -60,6 +60,7 @@ void Fuzz(const std::string& bytes) {
       default:
         SendPacket(driver, input);
     }
+    if (action < 192) driver.mmio().Kick();
   }
 }
 

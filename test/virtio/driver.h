@@ -36,10 +36,10 @@ class VirtioDriver {
   }
 
   // Negotiates features, sets up the first `queues` queues, and reports DRIVER_OK.
-  void Start(uint32_t queues, bool event_index = false) {
+  void Start(uint32_t queues, bool event_index = false, uint32_t features = 0) {
     constexpr uint32_t kEventIndexFeature = 1 << 29;
     offered_ = {};
-    Set(VIRTIO_MMIO_DRIVER_FEATURES, event_index ? kEventIndexFeature : 0);
+    Set(VIRTIO_MMIO_DRIVER_FEATURES, features | (event_index ? kEventIndexFeature : 0));
     for (uint32_t queue = 0; queue < queues; ++queue) {
       Set(VIRTIO_MMIO_QUEUE_SEL, queue);
       Set(VIRTIO_MMIO_QUEUE_NUM, kQueueSize);
@@ -74,6 +74,22 @@ class VirtioDriver {
     Set(VIRTIO_MMIO_QUEUE_NOTIFY, queue);
   }
 
+  // Makes one buffer available at a descriptor of its own, so that several can wait at once.
+  void OfferBuffer(uint32_t queue, Descriptor buffer) {
+    const uint16_t head = offered_[queue] % kQueueSize;
+    At<Descriptor>(DescriptorTable(queue) + head * sizeof buffer) = buffer;
+    At<uint16_t>(AvailableRing(queue) + kRingOffset + head * sizeof head) = head;
+    Offer(queue, {});
+  }
+
+  // The bytes that the device says it wrote to the chain that it returned as that one.
+  uint32_t written(uint32_t queue, uint16_t index) {
+    return At<uint32_t>(UsedRing(queue) + kRingOffset + index % kQueueSize * size_t{8} + 4);
+  }
+  // With event indexes: the device is to be notified when the chain of this index is offered.
+  uint16_t notify_at(uint32_t queue) {
+    return At<uint16_t>(UsedRing(queue) + kRingOffset + kQueueSize * size_t{8});
+  }
   // How many chains the device has returned on that queue.
   uint16_t completed(uint32_t queue) { return At<uint16_t>(UsedRing(queue) + kIndexOffset); }
   bool needs_reset() const { return (mmio_->Save().status() & VIRTIO_CONFIG_S_NEEDS_RESET) != 0; }
@@ -83,7 +99,7 @@ class VirtioDriver {
 
  private:
   // In both rings, the index follows 16 bits of flags.
-  static constexpr uint32_t kIndexOffset = 2;
+  static constexpr uint32_t kIndexOffset = 2, kRingOffset = 4;
 
   uint32_t DescriptorTable(uint32_t queue) const {
     return ram_.size() - size_t{0x400} * (queue + 1);

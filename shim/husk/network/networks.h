@@ -30,7 +30,7 @@ class Network {
   // Identifies it to Networks::Adopt, after the husk restarts.
   virtual uint32_t slot() const = 0;
   virtual agent::Interface interface() const = 0;
-  // The tap, once, for the VMM: non-blocking, with 12-byte virtio-net headers and no offloads.
+  // The tap, once, for the VMM: non-blocking, with 12-byte virtio-net headers.
   // The device lasts as long as this descriptor does.
   virtual Fd TakeTap() = 0;
   // Replaces the rules. A network starts with none, so nothing gets out.

@@ -24,14 +24,11 @@ uint64_t WithHalf(uint64_t whole, bool high, uint64_t half) {
 Result<> Drain(Virtqueue& queue, const std::function<Result<uint32_t>(const Chain&)>& handle) {
   // The guest hears of completions only afterwards, so an honest one runs out of buffers.
   for (int i = 0; i < kMaxRequestsPerDrain; ++i) {
-    const std::optional<Chain> chain = TRY(queue.Pop());
-    if (!chain) return {};
+    const Chain* chain = TRY(queue.Peek());
+    if (chain == nullptr) return {};
     const Result<uint32_t> written = handle(*chain);
-    if (!written && written.error().code == Deferred().code) {
-      queue.Unpop();
-      return {};
-    }
-    queue.Push(*chain, TRY(written));
+    if (!written && written.error().code == Deferred().code) return {};
+    queue.Complete(TRY(written));
   }
   return Fail("a queue never runs dry");
 }
@@ -112,6 +109,7 @@ Result<> VirtioMmio::Write(uint64_t offset, uint32_t value) {
         device_->Reset();
       }
       registers_.set_status(value | (registers_.status() & VIRTIO_CONFIG_S_NEEDS_RESET));
+      ShareFeatures();
       [[fallthrough]];
     case VIRTIO_MMIO_QUEUE_NOTIFY:
       Process();
@@ -151,9 +149,15 @@ Result<> VirtioMmio::WriteQueue(uint64_t offset, uint32_t value) {
   return queue.Configure(state, event_index());
 }
 
+void VirtioMmio::ShareFeatures() {
+  if ((registers_.status() & VIRTIO_CONFIG_S_DRIVER_OK) == 0) return;
+  device_->SetFeatures(registers_.driver_features() & info_.features);
+}
+
 void VirtioMmio::Kick(const std::function<void()>& change) {
   const std::scoped_lock lock(mutex_);
   if (change) change();
+  device_->PollHost();
   Process();
 }
 
@@ -162,7 +166,7 @@ void VirtioMmio::Process() {
   if ((registers_.status() & kRelevant) != VIRTIO_CONFIG_S_DRIVER_OK) return;
   if (const Result<> result = device_->Process(queues_); !result) Break(result.error());
   bool interrupt = false;
-  for (Virtqueue& queue : queues_) interrupt |= queue.TakeInterrupt();
+  for (Virtqueue& queue : queues_) interrupt |= queue.Publish();
   if (!interrupt) return;
   registers_.set_interrupt_status(registers_.interrupt_status() | VIRTIO_MMIO_INT_VRING);
   interrupt_();
@@ -192,6 +196,7 @@ Result<> VirtioMmio::Restore(const snapshot::Virtio& state) {
   registers_.clear_vsock();
   for (int i = 0; Virtqueue & queue : queues_)
     TRY(queue.Configure(state.queues(i++), event_index()));
+  ShareFeatures();
   device_->Restore(state);
   return {};
 }

@@ -24,11 +24,15 @@ class Device {
   virtual ~Device() = default;
 
   virtual DeviceInfo Info() const = 0;
+  // Those of its features that the driver has taken, before the first Process and after a restore.
+  virtual void SetFeatures(uint64_t /*features*/) {}
   // Does all that can be done now. An error means that the driver broke the rules, and stops the
   // device until the driver resets it.
   virtual Result<> Process(std::span<Virtqueue> queues) = 0;
   // Becomes readable, edge-triggered, when the host's side has work for Process; or -1.
   virtual int wake_fd() const { return -1; }
+  // Before each Process that isn't on the driver's notice, so those needn't ask the host.
+  virtual void PollHost() {}
 
   virtual void Reset() {}
   virtual void Save(snapshot::Virtio& /*state*/) const {}
@@ -63,6 +67,7 @@ class VirtioMmio {
   uint32_t Read(uint64_t offset);
   Result<> Write(uint64_t offset, uint32_t value);
   Result<> WriteQueue(uint64_t offset, uint32_t value);
+  void ShareFeatures();
   void Process();
   void Break(const Error& error);
   bool event_index() const;

@@ -29,7 +29,8 @@ Result<> Virtqueue::Configure(const snapshot::Queue& state, bool event_index) {
   state_ = state;
   state_.set_ready(false);
   event_index_ = event_index;
-  pushed_ = 0;
+  walked_.clear();
+  unpublished_ = 0;
   if (!state.ready()) return {};
 
   const uint64_t size = state.size();
@@ -47,24 +48,31 @@ Result<> Virtqueue::Configure(const snapshot::Queue& state, bool event_index) {
   return {};
 }
 
-Result<std::optional<Chain>> Virtqueue::Pop() {
-  if (!state_.ready()) return std::optional<Chain>();
-  const auto next = static_cast<uint16_t>(state_.next_available());
-  if (event_index_ && Load(available_[kIndex]) == next) {
-    Store(used_[kRing + kUsedEntryWords * state_.size()], next);
+Result<const Chain*> Virtqueue::WalkTo(size_t position) {
+  while (walked_.size() <= position) {
+    if (!state_.ready()) return nullptr;
+    const auto next = static_cast<uint16_t>(state_.next_available() + walked_.size());
+    if (event_index_ && Load(available_[kIndex]) == next) {
+      Store(used_[kRing + kUsedEntryWords * state_.size()], next);
+    }
+    const auto unseen = static_cast<uint16_t>(Load(available_[kIndex]) - next);
+    if (unseen == 0) return nullptr;
+    if (walked_.size() + unseen > state_.size()) {
+      return Fail("a queue has more requests than entries");
+    }
+    Chain& chain = walked_.emplace_back();
+    chain.head = Load(available_[kRing + next % state_.size()]);
+    if (const Result<> whole = Walk(chain); !whole) {
+      walked_.pop_back();
+      return whole.error();
+    }
   }
-  const auto waiting = static_cast<uint16_t>(Load(available_[kIndex]) - next);
-  if (waiting == 0) return std::optional<Chain>();
-  if (waiting > state_.size()) return Fail("a queue has more requests than entries");
-
-  Chain chain = TRY(Walk(Load(available_[kRing + next % state_.size()])));
-  state_.set_next_available(static_cast<uint16_t>(next + 1));
-  return std::optional(std::move(chain));
+  return &walked_[position];
 }
 
-Result<Chain> Virtqueue::Walk(uint16_t head) const {
-  Chain chain{.head = head};
-  for (uint32_t index = head, steps = 0; index < state_.size() && steps < state_.size(); ++steps) {
+Result<> Virtqueue::Walk(Chain& chain) const {
+  for (uint32_t index = chain.head, steps = 0; index < state_.size() && steps < state_.size();
+       ++steps) {
     RawDescriptor descriptor{};
     std::memcpy(&descriptor, descriptors_ + index * sizeof descriptor, sizeof descriptor);
     // Keeps the compiler from going back to guest memory for a value that has been checked.
@@ -76,31 +84,29 @@ Result<Chain> Virtqueue::Walk(uint16_t head) const {
         .Add(data, descriptor.length);
     if (chain.readable.size() + chain.writable.size() > UINT32_MAX)
       return Fail("a request is too long");
-    if ((descriptor.flags & kNext) == 0) return chain;
+    if ((descriptor.flags & kNext) == 0) return {};
     index = descriptor.next;
   }
   return Fail("a chain loops or leaves its queue");
 }
 
-void Virtqueue::Unpop() {
-  state_.set_next_available(static_cast<uint16_t>(state_.next_available() - 1));
-}
-
-void Virtqueue::Push(const Chain& chain, uint32_t written) {
-  const std::array<uint32_t, 2> entry = {chain.head, written};
+void Virtqueue::Complete(uint32_t written) {
+  const std::array<uint32_t, 2> entry = {walked_.front().head, written};
+  walked_.pop_front();
   std::memcpy(&used_[kRing + kUsedEntryWords * (state_.next_used() % state_.size())], &entry,
               sizeof entry);
+  state_.set_next_available(static_cast<uint16_t>(state_.next_available() + 1));
   state_.set_next_used(static_cast<uint16_t>(state_.next_used() + 1));
-  Store(used_[kIndex], state_.next_used());
-  ++pushed_;
+  ++unpublished_;
 }
 
-bool Virtqueue::TakeInterrupt() {
-  const uint32_t pushed = std::exchange(pushed_, 0);
-  if (pushed == 0) return false;
+bool Virtqueue::Publish() {
+  const uint32_t completed = std::exchange(unpublished_, 0);
+  if (completed == 0) return false;
+  Store(used_[kIndex], state_.next_used());
   if (!event_index_) return (Load(available_[kFlags]) & kNoInterrupt) == 0;
   const uint16_t wanted_after = Load(available_[kRing + state_.size()]);
-  return static_cast<uint16_t>(state_.next_used() - wanted_after - 1) < pushed;
+  return static_cast<uint16_t>(state_.next_used() - wanted_after - 1) < completed;
 }
 
 }  // namespace ramet::vmm

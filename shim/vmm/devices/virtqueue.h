@@ -2,7 +2,7 @@
 // any moment, so each value is read once and then checked.
 #pragma once
 
-#include <optional>
+#include <deque>
 
 #include "proto/snapshot.pb.h"
 #include "shim/store/scatter.h"
@@ -28,22 +28,27 @@ class Virtqueue {
   // If `state` is ready, its rings are checked. On failure the queue is left not ready.
   Result<> Configure(const snapshot::Queue& state, bool event_index);
 
-  // Nothing if the queue is empty or not ready; the guest will then notify of the next request.
-  Result<std::optional<Chain>> Pop();
-  // Gives back the chain that was popped last, unused.
-  void Unpop();
-  void Push(const Chain& chain, uint32_t written);
-  // Whether the guest wants an interrupt for what has been pushed since the last call.
-  bool TakeInterrupt();
+  // The request that has `position` others before it, which stays in the queue, and valid, until it
+  // is completed. Null if there is none; the guest will then notify of its next request.
+  Result<const Chain*> Peek(size_t position = 0) {
+    return position < walked_.size() ? &walked_[position] : WalkTo(position);
+  }
+  // Ends the first request, which has been peeked at.
+  void Complete(uint32_t written);
+  // Shows the guest all that has been completed, at once. Returns whether it wants an interrupt.
+  bool Publish();
 
  private:
-  Result<Chain> Walk(uint16_t head) const;
+  Result<const Chain*> WalkTo(size_t position);
+  Result<> Walk(Chain& chain) const;
 
   GuestView memory_;
   uint16_t max_size_;
   snapshot::Queue state_;
   bool event_index_ = false;
-  uint32_t pushed_ = 0;
+  // The first requests, so that each is walked only once. It is no part of the state.
+  std::deque<Chain> walked_;
+  uint32_t unpublished_ = 0;
   const char* descriptors_ = nullptr;
   // Both begin with their flags and their index.
   uint16_t* available_ = nullptr;

@@ -43,24 +43,20 @@ void Vsock::Connect(Fd socket, uint32_t guest_port) {
 }
 
 Result<> Vsock::Process(std::span<Virtqueue> queues) {
-  PollSockets();
   TRY(Drain(queues[1], [&](const Chain& chain) -> Result<uint32_t> {
     FromGuest(chain.readable);
     return 0;
   }));
-  while (const std::optional<Chain> chain = TRY(queues[0].Pop())) {
+  while (const Chain* chain = TRY(queues[0].Peek())) {
     if (chain->writable.size() <= kHeaderBytes) return Fail("a vsock buffer is too small");
     const size_t size = ToGuest(chain->writable);
-    if (size == 0) {
-      queues[0].Unpop();
-      break;
-    }
-    queues[0].Push(*chain, size);
+    if (size == 0) break;
+    queues[0].Complete(size);
   }
   return {};
 }
 
-void Vsock::PollSockets() {
+void Vsock::PollHost() {
   std::array<epoll_event, 64> events;
   for (int count = events.size(); count == std::ssize(events);) {
     count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
@@ -93,8 +89,10 @@ void Vsock::FromGuest(const Scatter& packet) {
       if (header.len > packet.size() - kHeaderBytes || header.len > kWindowBytes - queued) {
         return Close(it);
       }
-      connection.backlog.resize(queued + header.len);
-      packet.Part(kHeaderBytes).Read(connection.backlog.data() + queued, header.len);
+      Scatter payload = packet.Part(kHeaderBytes, header.len);
+      if (queued == 0) payload = payload.Part(Forward(connection, payload));
+      connection.backlog.resize(queued + payload.size());
+      payload.Read(connection.backlog.data() + queued, payload.size());
       break;
     }
     case VIRTIO_VSOCK_OP_CREDIT_REQUEST:
@@ -109,18 +107,23 @@ void Vsock::FromGuest(const Scatter& packet) {
   Flush(it);
 }
 
+size_t Vsock::Forward(Connection& connection, const Scatter& bytes) {
+  const msghdr message{.msg_iov = const_cast<iovec*>(bytes.pieces().data()),
+                       .msg_iovlen = bytes.pieces().size()};
+  ssize_t count = sendmsg(connection.socket.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  // If the host has closed, what it wrote first must still reach the guest.
+  if (count < 0) count = errno == EAGAIN ? 0 : std::ssize(bytes);
+  connection.forwarded += count;
+  connection.owes_credit |= connection.forwarded - connection.forwarded_told >= kWindowBytes / 2;
+  return count;
+}
+
 void Vsock::Flush(Connections::iterator it) {
   Connection& connection = it->second;
   std::string& backlog = connection.backlog;
   if (!backlog.empty()) {
-    ssize_t count =
-        send(connection.socket.get(), backlog.data(), backlog.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    // If the host has closed, what it wrote first must still reach the guest.
-    if (count < 0) count = errno == EAGAIN ? 0 : std::ssize(backlog);
-    backlog.erase(0, count);
+    backlog.erase(0, Forward(connection, {backlog.data(), backlog.size()}));
     if (backlog.empty()) backlog.shrink_to_fit();
-    connection.forwarded += count;
-    connection.owes_credit |= connection.forwarded - connection.forwarded_told >= kWindowBytes / 2;
   }
   if (connection.guest_done && backlog.empty()) Close(it);
 }

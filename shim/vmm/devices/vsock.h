@@ -26,6 +26,7 @@ class Vsock : public Device {
   Result<> Process(std::span<Virtqueue> queues) override;
   int wake_fd() const override { return epoll_.get(); }
 
+  void PollHost() override;
   void Reset() override;
   void Save(snapshot::Virtio& state) const override;
   // Resets each saved connection by itself, in order with the packets of new ones. The transport
@@ -58,8 +59,9 @@ class Vsock : public Device {
 
   explicit Vsock(Fd epoll) : epoll_(std::move(epoll)) {}
 
-  void PollSockets();
   void FromGuest(const Scatter& packet);
+  // Returns how many of the bytes the socket took.
+  static size_t Forward(Connection& connection, const Scatter& bytes);
   void Flush(Connections::iterator it);
   void Close(Connections::iterator it);
   // Fills `buffer` with the next packet for the guest, and returns its size, or 0.

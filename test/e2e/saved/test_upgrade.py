@@ -7,6 +7,7 @@ import pytest
 import lab
 from ramet_lab import layout
 from sandboxes import COUNTER, Branch, count_of, counts_on
+from services import endpoint, fetch
 
 RELEASES = {"0.1.0": "9a29c5249be6f1087d9bf031519d7596096f15c1"}
 PROGRAMS = ["ramet-husk", "ramet-vmm", "initramfs", "ramet-operator", "kubectl-ramet"]
@@ -51,7 +52,7 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
     try:
         run_husk_of(released)
         running = ramet.start(lab.BUSYBOX, command=COUNTER)
-        running.sh("echo kept >/file")
+        running.sh("echo kept >/file; seq 100000 >/long; httpd -h /")
         counted = count_of(running)
         under_an_old_husk = fork_suspend_and_resume(running)
 
@@ -78,3 +79,8 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
     for sandbox in running, sleeper, under_an_old_husk, under_an_old_operator, *copies:
         counts_on(sandbox, counted)
         assert released_cli("exec", sandbox.name, "--", "cat", "/file") == "kept\n"
+    # Their drivers have agreed on the network device of the release.
+    for sandbox in running, sleeper, *copies[:3]:
+        sandbox.patch(ports=[{"name": "web", "port": 80}])
+        lines = fetch(endpoint(sandbox.wait_ready()), "long").split()
+        assert lines == [str(number) for number in range(1, 100001)]

@@ -204,7 +204,8 @@ TEST_F(NetTest, EachDirectionKeepsToTheRateAndLosesNothing) {
   Configure(request);
 
   for (int i = 0; i < 3; ++i) {
-    Must(WriteAll(wire.get(), std::string(kPacketBytes, 'r')));
+    Must(WriteAll(wire.get(), std::string(kPacketBytes, '\0')));
+    driver.mmio().Kick();
     driver.Offer(0, {{kBuffers, 2048, kWritable}});
     driver.Offer(1, {{2 * kBuffers, kPacketBytes}});
   }
@@ -284,6 +285,29 @@ TEST_F(VsockTest, ResetsAGuestThatLiesOrOverrunsItsWindow) {
     char byte = 0;
     EXPECT_EQ(recv(host.get(), &byte, 1, MSG_DONTWAIT), 0);
   }
+}
+
+TEST_F(VsockTest, KeepsInOrderWhatTheHostsSocketHasNoRoomFor) {
+  auto [host, far] = Must(SocketPair(SOCK_STREAM));
+  const int least = 1;
+  ASSERT_EQ(setsockopt(far.get(), SOL_SOCKET, SO_SNDBUF, &least, sizeof least), 0);
+  vsock->Connect(std::move(far), 1024);
+  EXPECT_EQ(Receive(), "1:1:");
+  std::string sent, received;
+  for (int packet = 0; packet < 3; ++packet) {
+    std::string payload;
+    while (payload.size() < 30'000) payload += Cat(sent.size() + payload.size(), " ");
+    driver.Poke(2 * kBuffers + sizeof(virtio_vsock_hdr), payload);
+    Send(1, payload.size(), payload.size());
+    sent += payload;
+  }
+  std::array<char, 4096> bytes{};
+  for (ssize_t count = 0; (count = recv(host.get(), &bytes, bytes.size(), MSG_DONTWAIT)) > 0;) {
+    received.append(bytes.data(), count);
+    driver.mmio().Kick();
+  }
+  EXPECT_EQ(received, sent);
+  EXPECT_EQ(Receive(), "6:1:");
 }
 
 TEST(Serial, GivesLinesAndRaisesAPendingInterruptAgainAfterARestore) {
