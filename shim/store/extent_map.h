@@ -40,6 +40,10 @@ struct Layer {
 };
 using LayerRef = std::shared_ptr<const Layer>;
 
+inline LayerRef MakeLayer(Fd fd, Fd copier = {}) {
+  return std::make_shared<const Layer>(Layer{std::move(fd), std::move(copier)});
+}
+
 struct FileUsage {
   uint64_t inode = 0;
   uint64_t bytes = 0;

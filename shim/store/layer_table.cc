@@ -1,6 +1,18 @@
 #include "shim/store/layer_table.h"
 
+#include <unistd.h>
+
 namespace ramet::store {
+namespace {
+
+Result<Range> ReadRange(uint64_t start, uint64_t length, uint64_t size) {
+  if ((start | length) % kPageBytes != 0 || start > size || length > size - start) {
+    return Fail("the extent of ", length, " bytes at ", start, " is unaligned or out of bounds");
+  }
+  return Range{start, start + length};
+}
+
+}  // namespace
 
 Result<Fd> TakeFd(std::vector<Fd>& fds, uint32_t index) {
   if (index >= fds.size() || !fds[index]) return Fail("descriptor ", index, " was not sent");
@@ -33,6 +45,16 @@ snapshot::Map LayerWriter::Add(const ExtentMap& map) {
   return columns;
 }
 
+snapshot::Patch LayerWriter::Add(const Patch& patch) {
+  snapshot::Patch columns;
+  if (patch.pages) columns.set_layer(Add(patch.pages));
+  for (const Range& range : patch.ranges) {
+    columns.add_starts(range.start);
+    columns.add_lengths(range.size());
+  }
+  return columns;
+}
+
 Result<LayerReader> LayerReader::Create(const snapshot::Snapshot& snapshot, std::vector<Fd>& fds) {
   LayerReader reader;
   for (const snapshot::Layer& entry : snapshot.layers()) {
@@ -56,14 +78,29 @@ Result<ExtentMap> LayerReader::Read(const snapshot::Map& map, uint64_t size) con
   }
   ExtentMap extents;
   for (int i = 0; i < map.starts_size(); ++i) {
-    const uint64_t start = map.starts(i);
-    const uint64_t length = map.lengths(i);
-    if ((start | length) % kPageBytes != 0 || start > size || length > size - start) {
-      return Fail("the extent of ", length, " bytes at ", start, " is unaligned or out of bounds");
-    }
-    extents.Assign({start, start + length}, TRY(Read(map.layers(i))));
+    const Range range = TRY(ReadRange(map.starts(i), map.lengths(i), size));
+    extents.Assign(range, TRY(Read(map.layers(i))));
   }
   return extents;
+}
+
+Result<Patch> LayerReader::Read(const snapshot::Patch& patch, uint64_t size) const {
+  if (patch.lengths_size() != patch.starts_size()) {
+    return Fail("the columns of a patch differ in length");
+  }
+  Patch read;
+  for (int i = 0; i < patch.starts_size(); ++i) {
+    const Range range = TRY(ReadRange(patch.starts(i), patch.lengths(i), size));
+    if (i > 0 && range.start < read.ranges.back().end) return Fail("a patch is out of order");
+    read.ranges.push_back(range);
+  }
+  if (read.ranges.empty()) return read;
+  if (TotalSize(read.ranges) > kMaxPatchBytes) return Fail("a patch is too large");
+  read.pages = TRY(Read(patch.layer()));
+  if (std::cmp_less(lseek(read.pages->fd.get(), 0, SEEK_END), TotalSize(read.ranges))) {
+    return Fail("a patch has more pages than its layer");
+  }
+  return read;
 }
 
 }  // namespace ramet::store

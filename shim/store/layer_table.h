@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "proto/snapshot.pb.h"
-#include "shim/store/extent_map.h"
+#include "shim/store/patch.h"
 
 namespace ramet::store {
 
@@ -20,6 +20,7 @@ class LayerWriter {
 
   uint32_t Add(const LayerRef& layer);
   snapshot::Map Add(const ExtentMap& map);
+  snapshot::Patch Add(const Patch& patch);
   const std::vector<int>& fds() const { return fds_; }
 
  private:
@@ -36,6 +37,8 @@ class LayerReader {
   Result<LayerRef> Read(uint32_t index) const;
   // The extents must be whole pages, within `size`.
   Result<ExtentMap> Read(const snapshot::Map& map, uint64_t size) const;
+  // The same, and they must be in order.
+  Result<Patch> Read(const snapshot::Patch& patch, uint64_t size) const;
 
  private:
   std::vector<LayerRef> layers_;

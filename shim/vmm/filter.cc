@@ -14,6 +14,7 @@
 
 #include "shim/vmm/jail.h"
 #include "shim/vmm/kvm/abi.h"
+#include "shim/vmm/memory/scan.h"
 
 namespace ramet::vmm {
 namespace {
@@ -46,7 +47,7 @@ std::vector<uint32_t> Ioctls() {
       KVM_GET_VCPU_EVENTS, KVM_SET_VCPU_EVENTS,
       KVM_GET_XCRS,        KVM_SET_XCRS,
       KVM_GET_XSAVE2,      KVM_SET_XSAVE,
-      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_WAKE, TUNSETOFFLOAD};
+      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WAKE, TUNSETOFFLOAD, kPagemapScan};
   // clang-format on
 }
 
@@ -59,7 +60,9 @@ std::vector<Rule> Rules() {
       {SCMP_SYS(ioctl), 1, Ioctls()},
       {SCMP_SYS(clone), 0, {kThread}},
       {SCMP_SYS(fcntl), 1, {F_ADD_SEALS, F_GET_SEALS, F_DUPFD_CLOEXEC}},
-      {SCMP_SYS(madvise), 2, {MADV_DONTNEED, MADV_HUGEPAGE, MADV_POPULATE_WRITE, MADV_REMOVE}},
+      {SCMP_SYS(madvise),
+       2,
+       {MADV_DONTNEED, MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_REMOVE}},
       {SCMP_SYS(mmap), 2, {0}, PROT_EXEC},
       {SCMP_SYS(mprotect), 2, {0}, PROT_EXEC},
       {SCMP_SYS(prctl), 0, {PR_SET_NAME}},
@@ -81,7 +84,8 @@ std::vector<Rule> Rules() {
       SCMP_SYS(set_robust_list), SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(tgkill),
       SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(pause),
       SCMP_SYS(restart_syscall), SCMP_SYS(clock_gettime), SCMP_SYS(getrandom), SCMP_SYS(exit),
-      SCMP_SYS(exit_group), SCMP_SYS(timer_create), SCMP_SYS(timer_settime)}) {
+      SCMP_SYS(exit_group), SCMP_SYS(timer_create), SCMP_SYS(timer_settime), SCMP_SYS(getrusage),
+      SCMP_SYS(clock_nanosleep)}) {
     rules.push_back({call});
   }
   // clang-format on

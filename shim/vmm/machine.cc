@@ -15,6 +15,9 @@ namespace {
 using store::TakeFd;
 
 constexpr auto kPauseTimeout = std::chrono::seconds(10);
+constexpr auto kCollapseTimeout = std::chrono::milliseconds(100);
+// Enough for a guest to serve a request.
+constexpr auto kTimeBetweenCollapses = std::chrono::microseconds(100);
 
 // The process ends before its userfaultfd can close, so the guest never reads what is missing.
 void DieOfTornMemory(const Error& error) {
@@ -31,14 +34,6 @@ Result<std::vector<store::Top>> TakeTops(const google::protobuf::RepeatedPtrFiel
     taken.push_back({std::move(write), std::move(read)});
   }
   return taken;
-}
-
-std::vector<Range> BusyRanges(const snapshot::Snapshot& snapshot) {
-  std::vector<Range> ranges;
-  for (int i = 0; i < std::min(snapshot.busy_starts_size(), snapshot.busy_lengths_size()); ++i) {
-    ranges.push_back({snapshot.busy_starts(i), snapshot.busy_starts(i) + snapshot.busy_lengths(i)});
-  }
-  return ranges;
 }
 
 Result<Mapping> MapWhole(const Fd& file) {
@@ -65,8 +60,8 @@ Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap)
   return machine;
 }
 
-Result<> Machine::Assemble(const snapshot::Snapshot& snapshot, std::vector<store::Top> tops,
-                           std::vector<Fd>& fds) {
+Result<std::vector<Range>> Machine::Assemble(const snapshot::Snapshot& snapshot,
+                                             std::vector<store::Top> tops, std::vector<Fd>& fds) {
   if (!tap_) return Fail("this VMM has been used");
   Fd tap = std::move(tap_);
   const uint64_t size = snapshot.memory_bytes();
@@ -84,9 +79,11 @@ Result<> Machine::Assemble(const snapshot::Snapshot& snapshot, std::vector<store
   }
   ExtentMap inherited = TRY(layers.Read(snapshot.memory(), size));
   memory_ = TRY(GuestMemory::Create(std::move(host_), size, inherited, DieOfTornMemory));
+  store::Patch patch = TRY(layers.Read(snapshot.patch(), size));
+  TRY(memory_->Apply(patch));
   TRY(vm_.SetMemory(GuestView(memory_->bytes())));
   board_ = TRY(Board::Create(vm_, *memory_, std::move(tap), disks_, *regulator_));
-  return {};
+  return std::move(patch.ranges);
 }
 
 Result<> Machine::Boot(const vmm::Boot& request, std::vector<Fd>& fds) {
@@ -107,12 +104,11 @@ Result<> Machine::Boot(const vmm::Boot& request, std::vector<Fd>& fds) {
 Result<int64_t> Machine::Restore(const vmm::Restore& request, std::vector<Fd>& fds) {
   // Memory first, since KVM writes to it; devices last, or their interrupts would be overwritten.
   const snapshot::Machine& state = request.snapshot().machine();
-  TRY(Assemble(request.snapshot(), TRY(TakeTops(request.tops(), fds)), fds));
-  const std::vector<Range> busy = memory_->Prefault(BusyRanges(request.snapshot()));
+  const auto patched = TRY(Assemble(request.snapshot(), TRY(TakeTops(request.tops(), fds)), fds));
   TRY(processors_.Restore(state));
   TRY(vm_.Restore(state));
   const int64_t restored_at = UnixNanos();
-  processors_.Prefault(busy);
+  processors_.Prefault(patched);
   TRY(board_->Restore(state));
   TRY(board_->NewGeneration());
   board_->ConnectToAgent(TRY(TakeFd(fds, request.connect().socket_fd())));
@@ -130,6 +126,8 @@ Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Rep
   GuestMemory::Supplies supplies = TRY(memory_->PrepareFork());
   auto [near, far] = TRY(SocketPair(SOCK_STREAM));
 
+  const std::scoped_lock control(control_);
+  CollapseRemnants();
   const Regulator::Capturing capturing(*regulator_);
   board_->ServeDeferred();
   const auto start = Clock::now();
@@ -141,18 +139,42 @@ Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Rep
   Result<> result = ExplainStall(Quiesce());
   if (result) {
     reply.set_code(Reply::OK);
-    result = CaptureFrozen(std::move(supplies), std::move(tops), reply, layers);
+    result = CaptureFrozen(supplies, std::move(tops), reply, layers);
   }
-  if (result && request.hold()) {
+  const auto finish = [&] {
+    if (result) result = supplies.staging.Flush();
     memory_->Resume();
+  };
+  if (request.hold()) {
+    finish();
     // The thaw that the freezer's end sends never reaches a guest that stays paused.
-    if (!hold()) return {};
+    if (result && !hold()) return {};
   }
   freezer.Thaw();
   processors_.Resume();
   reply.mutable_captured()->set_pause_us(MicrosSince(start));
-  memory_->Resume();
+  if (!request.hold()) finish();
   return result;
+}
+
+// One at a time, so that no pause is long.
+void Machine::CollapseRemnants() {
+  for (const Range& huge_page : memory_->FindRemnants()) {
+    const bool collapsed = processors_.Pause(After(kCollapseTimeout)) && Collapse({&huge_page, 1});
+    processors_.Resume();
+    if (!collapsed) return;
+    std::this_thread::sleep_for(kTimeBetweenCollapses);
+  }
+}
+
+bool Machine::Collapse(std::span<const Range> huge_pages) {
+  const Board::Hold hold = board_->HoldStill();
+  bool collapsed = false;
+  for (const Range& huge_page : huge_pages) {
+    if (regulator_->MustWaitForMemory()) break;
+    collapsed |= memory_->Collapse(huge_page);
+  }
+  return collapsed;
 }
 
 Result<> Machine::Quiesce() {
@@ -168,7 +190,7 @@ Result<> Machine::ExplainStall(Result<> result) const {
   return std::move(result).In("the node's ", stall == DISK ? "disk" : "memory", " is full");
 }
 
-Result<> Machine::CaptureFrozen(GuestMemory::Supplies supplies, std::vector<store::Top> tops,
+Result<> Machine::CaptureFrozen(GuestMemory::Supplies& supplies, std::vector<store::Top> tops,
                                 Reply& reply, store::LayerWriter& layers) {
   Captured& captured = *reply.mutable_captured();
   snapshot::Snapshot& snapshot = *captured.mutable_snapshot();
@@ -181,17 +203,14 @@ Result<> Machine::CaptureFrozen(GuestMemory::Supplies supplies, std::vector<stor
   captured.set_save_us(MicrosSince(start));
 
   start = Clock::now();
-  const MemoryFork fork = TRY(memory_->Fork(std::move(supplies)));
+  const MemoryFork fork = TRY(memory_->Fork(supplies));
   captured.set_memory_us(MicrosSince(start));
   captured.set_bytes_copied_in_pause(fork.bytes_copied_in_pause);
   captured.set_bytes_copied_later(fork.bytes_copied_later);
   captured.set_background_copy(memory_->copies_in_background());
   snapshot.set_memory_bytes(memory_->bytes().size());
   *snapshot.mutable_memory() = layers.Add(fork.map);
-  for (const Range& range : fork.busy) {
-    snapshot.add_busy_starts(range.start);
-    snapshot.add_busy_lengths(range.size());
-  }
+  *snapshot.mutable_patch() = layers.Add(fork.patch);
 
   for (size_t i = 0; i < disks_.size(); ++i) {
     const store::DiskState state = disks_[i].Fork(std::move(tops[i]));
@@ -217,6 +236,7 @@ Result<Usage> Machine::Inspect() const {
 }
 
 void Machine::Stop() {
+  const std::scoped_lock control(control_);
   (void)processors_.Pause(Clock::now());
   if (memory_) memory_->AwaitCopies();
 }
@@ -229,6 +249,19 @@ void Machine::Port(uint16_t port, std::span<uint8_t> data, bool write) {
   constexpr uint8_t kSleepEnable = 0x20;
   if (port == kSleepPort && write && (data[0] & kSleepEnable) != 0) Halt("the guest powered off");
   board_->Port(port, data, write);
+}
+
+bool Machine::Tick() {
+  thread_local FaultPacer pacer;
+  if (!pacer.IsDue()) return false;
+  const std::unique_lock control(control_, std::try_to_lock);
+  if (!control) return false;
+  bool collapsed = false;
+  if (const Result<std::vector<Range>> dense = memory_->FindDense(); dense && !dense->empty()) {
+    processors_.RunAlone([&] { collapsed = Collapse(*dense); });
+  }
+  pacer.Scanned(collapsed);
+  return collapsed;
 }
 
 void Machine::Halt(const std::string& reason) {

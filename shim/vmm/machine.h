@@ -37,17 +37,23 @@ class Machine : private Bus {
  private:
   Machine(Vm vm, MemoryHost host, Fd tap, Fd halted, std::unique_ptr<Regulator> regulator);
 
-  Result<> Assemble(const snapshot::Snapshot& snapshot, std::vector<store::Top> tops,
-                    std::vector<Fd>& fds);
+  // Returns the memory that the snapshot's patch has written.
+  Result<std::vector<Range>> Assemble(const snapshot::Snapshot& snapshot,
+                                      std::vector<store::Top> tops, std::vector<Fd>& fds);
+  void CollapseRemnants();
+  // While the vCPUs are paused. Returns whether it collapsed any.
+  bool Collapse(std::span<const Range> huge_pages);
   // Pauses it with no request deferred, since a VMM that restores it wouldn't look for one.
   Result<> Quiesce();
   // Puts the guest's stall, if it has one, in front of an error that it will have caused.
   Result<> ExplainStall(Result<> result) const;
-  Result<> CaptureFrozen(GuestMemory::Supplies supplies, std::vector<store::Top> tops, Reply& reply,
-                         store::LayerWriter& layers);
+  Result<> CaptureFrozen(GuestMemory::Supplies& supplies, std::vector<store::Top> tops,
+                         Reply& reply, store::LayerWriter& layers);
 
   void Mmio(uint64_t address, std::span<uint8_t> data, bool write) override;
   void Port(uint16_t port, std::span<uint8_t> data, bool write) override;
+  // Collapses the memory that this vCPU is overwriting, so that the writer is the one who waits.
+  bool Tick() override;
   bool MustWait() override { return regulator_->MustWaitForMemory(); }
   void Halt(const std::string& reason) override;
 
@@ -60,6 +66,8 @@ class Machine : private Bus {
   std::unique_ptr<GuestMemory> memory_;
   std::deque<store::Disk> disks_;
   std::unique_ptr<Board> board_;
+  // Held by whichever thread may pause the vCPUs.
+  std::mutex control_;
 };
 
 }  // namespace ramet::vmm

@@ -53,6 +53,10 @@ void AsState(const std::string& bytes) {
     if (const auto map = reader->Read(state.memory(), kBytes)) {
       for (const auto& extent : map->Extents()) Require(extent.range.end <= kBytes);
     }
+    if (const auto patch = reader->Read(state.patch(), kBytes)) {
+      std::vector<char> memory(kBytes);
+      Require(!!store::Apply(*patch, memory));
+    }
   }
   state.set_memory_bytes(kBytes);
   snapshot.fds = Layers(std::min(state.layers_size(), 3));

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "shim/store/layer_table.h"
+#include "shim/store/memfd.h"
 
 namespace ramet::husk {
 namespace {
@@ -15,13 +16,32 @@ using store::kPageBytes;
 using store::LayerRef;
 using store::Range;
 
+// The snapshot's memory, with its patch as a layer like any other.
+Result<ExtentMap> MemoryOf(const snapshot::Snapshot& state, const store::LayerReader& layers) {
+  ExtentMap map = TRY(layers.Read(state.memory(), state.memory_bytes()));
+  const store::Patch patch = TRY(layers.Read(state.patch(), state.memory_bytes()));
+  const LayerRef layer =
+      store::MakeLayer(TRY(store::MakeMemfd("ramet-diff", state.memory_bytes())));
+  std::array<char, kPageBytes> page;
+  for (off_t from = 0; const Range& range : patch.ranges) {
+    for (uint64_t at = range.start; at < range.end; at += kPageBytes, from += kPageBytes) {
+      if (pread(patch.pages->fd.get(), page.data(), page.size(), from) != kPageBytes) {
+        return Errno("read a patch");
+      }
+      TRY(WriteAllAt(layer->fd.get(), {page.data(), page.size()}, at));
+    }
+    map.Assign(range, layer);
+  }
+  return map;
+}
+
 // The memory, and then each disk over its base.
 Result<std::vector<ExtentMap>> MapsOf(const Snapshot& snapshot) {
   std::vector<Fd> fds;
   for (const Fd& fd : snapshot.fds) fds.push_back(TRY(Duplicate(fd.get())));
   const auto layers = TRY(store::LayerReader::Create(snapshot.state, fds));
   std::vector<ExtentMap> maps;
-  maps.push_back(TRY(layers.Read(snapshot.state.memory(), snapshot.state.memory_bytes())));
+  maps.push_back(TRY(MemoryOf(snapshot.state, layers)));
   for (const snapshot::Disk& disk : snapshot.state.disks()) {
     ExtentMap& map = maps.emplace_back();
     map.Assign({0, disk.bytes()}, TRY(layers.Read(disk.base())));

@@ -28,7 +28,8 @@ struct Snapshot {
   Purpose purpose = Purpose::kBranch;
 
   std::vector<store::FileUsage> MemoryLayers() const {
-    const std::set<uint32_t> used(state.memory().layers().begin(), state.memory().layers().end());
+    std::set<uint32_t> used(state.memory().layers().begin(), state.memory().layers().end());
+    if (state.patch().starts_size() > 0) used.insert(state.patch().layer());
     std::vector<store::FileUsage> layers;
     for (uint32_t index = 0; const snapshot::Layer& layer : state.layers()) {
       if (used.contains(index++)) layers.push_back(store::UsageOf(fds[layer.fd()]));

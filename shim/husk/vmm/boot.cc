@@ -26,6 +26,9 @@ constexpr std::string_view kKernelArgs =
     "lsm=landlock,yama cgroup.memory=nokmem,nosocket psi=0 "
     // Freed pages that wait on a processor's own list are never reported to the balloon.
     "sysctl.vm.percpu_pagelist_high_fraction=1024 "
+    // A child walks the whole table for its source's connections, and by default it grows with
+    // memory.
+    "thash_entries=2048 "
     // Timers that would wake an idle guest.
     "nowatchdog tsc=reliable cpuidle.off=1 sysctl.vm.stat_interval=120 "
     "sysctl.vm.compaction_proactiveness=0 sysctl.vm.dirty_writeback_centisecs=3000 ";

@@ -7,7 +7,7 @@
 
 namespace ramet::store {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr size_t kMaxManifestBytes = size_t{1} << 20;
 inline constexpr size_t kMaxConfigBytes = size_t{64} << 20;
 

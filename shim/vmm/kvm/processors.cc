@@ -13,7 +13,9 @@ namespace {
 
 // The kernel rounds it up to its own tick.
 constexpr long kTickNanos = 4'000'000;
+constexpr long kEarlyTickNanos = 1'500'000;
 constexpr auto kWaitingInterval = std::chrono::milliseconds(250);
+constexpr auto kAloneTimeout = std::chrono::milliseconds(100);
 
 thread_local kvm_run* own_run = nullptr;
 
@@ -22,16 +24,18 @@ void OnKick(int /*signal*/) {
   if (own_run != nullptr) std::atomic_ref(own_run->immediate_exit).store(1);
 }
 
-// Has the calling thread kicked as it uses processor time, for as long as the process lasts.
-Result<> StartTicks() {
+// One that kicks the calling thread, and lasts as long as the process.
+Result<timer_t> MakeTimer(clockid_t clock) {
   sigevent event{.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_THREAD_ID};
   event._sigev_un._tid = gettid();
-  const itimerspec period{.it_interval = {0, kTickNanos}, .it_value = {0, kTickNanos}};
   timer_t timer = nullptr;
-  if (timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) < 0 ||
-      timer_settime(timer, 0, &period, nullptr) < 0) {
-    return Errno("time a vCPU");
-  }
+  if (timer_create(clock, &event, &timer) < 0) return Errno("time a vCPU");
+  return timer;
+}
+
+Result<> Arm(timer_t timer, long first_nanos, long period_nanos) {
+  const itimerspec times{.it_interval = {0, period_nanos}, .it_value = {0, first_nanos}};
+  if (timer_settime(timer, 0, &times, nullptr) < 0) return Errno("time a vCPU");
   return {};
 }
 
@@ -134,22 +138,39 @@ void Processors::Resume() {
   changed_.notify_all();
 }
 
+void Processors::RunAlone(const std::function<void()>& work) {
+  std::unique_lock lock(mutex_);
+  if (paused_) return;
+  ++parked_;
+  lock.unlock();
+  if (Pause(After(kAloneTimeout))) work();
+  lock.lock();
+  --parked_;
+  lock.unlock();
+  Resume();
+}
+
 void Processors::Loop(const Processor& processor) {
   own_run = &processor.run();
-  Result<> healthy = StartTicks();
-  while (healthy) {
-    // KVM completes a device access before it looks at immediate_exit, so EINTR is a clean stop.
-    if (ioctl(processor.vcpu.fd().get(), KVM_RUN, 0) == 0) {
-      healthy = Dispatch(processor.run());
-    } else if (errno == EINTR || errno == EAGAIN) {
-      AwaitTurn(processor);
-    } else {
-      healthy = Errno("run a vCPU");
-    }
-  }
-  bus_.Halt(healthy.error().message);
+  bus_.Halt(Run(processor).error().message);
   // It never counts as parked, so a broken machine can't be captured.
   while (true) pause();
+}
+
+Result<> Processors::Run(const Processor& processor) {
+  TRY(Arm(TRY(MakeTimer(CLOCK_THREAD_CPUTIME_ID)), kTickNanos, kTickNanos));
+  const timer_t early = TRY(MakeTimer(CLOCK_MONOTONIC));
+  for (;;) {
+    // KVM completes a device access before it looks at immediate_exit, so EINTR is a clean stop.
+    if (ioctl(processor.vcpu.fd().get(), KVM_RUN, 0) == 0) {
+      TRY(Dispatch(processor.run()));
+      continue;
+    }
+    if (errno != EINTR && errno != EAGAIN) return Errno("run a vCPU");
+    const bool sooner = bus_.Tick();
+    AwaitTurn(processor);
+    if (sooner) TRY(Arm(early, kEarlyTickNanos, 0));
+  }
 }
 
 void Processors::AwaitTurn(const Processor& processor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -17,8 +18,10 @@ class Bus {
   virtual ~Bus() = default;
   virtual void Mmio(uint64_t address, std::span<uint8_t> data, bool write) = 0;
   virtual void Port(uint16_t port, std::span<uint8_t> data, bool write) = 0;
-  // Whether the vCPU is to stay out of the guest for now. It is asked after every few milliseconds
-  // of processor time, so an idle guest costs nothing.
+  // After every few milliseconds of a vCPU's processor time, so an idle guest costs nothing.
+  // Returns whether the next is to come sooner than that.
+  virtual bool Tick() = 0;
+  // Whether the vCPU is to stay out of the guest for now. It is asked after each tick.
   virtual bool MustWait() = 0;
   // The machine can't go on.
   virtual void Halt(const std::string& reason) = 0;
@@ -40,6 +43,9 @@ class Processors {
   // Returns once every vCPU is out of the guest with no device access half done.
   Result<> Pause(Deadline deadline);
   void Resume();
+  // For a vCPU's thread, as the controlling one. Runs `work` while the others are paused, unless
+  // they are slow to stop.
+  void RunAlone(const std::function<void()>& work);
 
  private:
   struct Processor {
@@ -50,6 +56,8 @@ class Processors {
   };
 
   void Loop(const Processor& processor);
+  // Returns only with an error.
+  Result<> Run(const Processor& processor);
   // Between two runs: returns when the machine is neither paused nor made to wait.
   void AwaitTurn(const Processor& processor);
   Result<> Dispatch(kvm_run& run);

@@ -4,16 +4,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "shim/store/compaction.h"
 #include "shim/vmm/memory/scan.h"
 
 namespace ramet::vmm {
-namespace {
-
-LayerRef MakeLayer(Fd fd, Fd copier = {}) {
-  return std::make_shared<const Layer>(Layer{std::move(fd), std::move(copier)});
-}
-
-}  // namespace
 
 Result<MemoryHost> MemoryHost::Open() {
   MemoryHost host;
@@ -42,15 +36,15 @@ Result<std::unique_ptr<GuestMemory>> GuestMemory::Create(MemoryHost host, uint64
   for (const auto& [range, layer] : inherited.Extents()) by_layer[layer].push_back(range);
   for (const auto& [layer, ranges] : by_layer) TRY(memory->MapInherited(layer, ranges));
   memory->own_ = TRY(MakeMemfd("ramet-own", size));
-  TRY(memory->MapOwn());
+  TRY(memory->MapOwn(memory->mapping_, memory->OwnRanges()));
   return memory;
 }
 
-Result<> GuestMemory::MapOwn() const {
-  for (const Range& range : OwnRanges()) {
-    TRY(mapping_.Map(range, own_, MAP_SHARED));
+Result<> GuestMemory::MapOwn(const Mapping& where, const std::vector<Range>& ranges) const {
+  for (const Range& range : ranges) {
+    TRY(where.Map(range, own_, MAP_SHARED));
     // Takes effect where the node's shmem_enabled is "advise".
-    madvise(mapping_.data() + range.start, range.size(), MADV_HUGEPAGE);
+    madvise(where.data() + range.start, range.size(), MADV_HUGEPAGE);
   }
   return {};
 }
@@ -70,27 +64,63 @@ Result<> GuestMemory::MapInherited(const LayerRef& layer, const std::vector<Rang
   return {};
 }
 
-std::vector<Range> GuestMemory::Prefault(std::vector<Range> busy) const {
-  std::erase_if(busy, [&](const Range& range) {
-    return range.start >= range.end || range.end > mapping_.size();
-  });
-  busy = Shortest(std::move(busy), limits_.busy_bytes);
-  const auto populate = [this](std::span<const Range> ranges) {
-    for (const Range& range : ranges) {
-      madvise(mapping_.data() + range.start, range.size(), MADV_POPULATE_WRITE);
-    }
-  };
-  const size_t half = busy.size() / 2;
-  std::jthread helper(populate, std::span(busy).first(half));
-  populate(std::span(busy).subspan(half));
-  helper.join();
-  return busy;
+Result<> GuestMemory::Apply(const store::Patch& patch) {
+  if (patch.ranges.empty()) return {};
+  const std::scoped_lock lock(mutex_);
+  return pager_ ? pager_->Apply(patch, inherited_) : store::Apply(patch, bytes());
+}
+
+Result<std::vector<Range>> GuestMemory::ScanInherited() const {
+  std::unique_lock lock(mutex_);
+  const std::vector<Range> inherited = InheritedRanges();
+  lock.unlock();
+  return ScanOverwritten(pagemap_, mapping_, inherited);
+}
+
+Result<std::vector<Range>> GuestMemory::FindDense() const {
+  const std::vector<Range> overwritten = TRY(ScanInherited());
+  const std::scoped_lock lock(mutex_);
+  return PlanCollapse(overwritten, collapsed_, mapping_.size(), limits_.collapses);
+}
+
+std::vector<Range> GuestMemory::FindRemnants() const {
+  const std::scoped_lock lock(mutex_);
+  if (collapsed_.empty()) return {};
+  const auto shadowed = store::MostlyShadowed(inherited_.BytesByLayer(), limits_.waste_bytes);
+  std::vector<Range> live;
+  for (const auto& [range, layer] : inherited_.Extents()) {
+    if (shadowed.contains(layer)) live.push_back(range);
+  }
+  return PlanCollapse(live, {}, mapping_.size(), limits_.collapses);
+}
+
+bool GuestMemory::Collapse(Range huge_page) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Range> ranges;
+  for (const auto& [range, layer] : inherited_.Slice(huge_page)) {
+    if (layer && layer->copier && !IsSealed(layer->fd)) return false;
+    if (layer) store::Append(ranges, range);
+  }
+  const bool joins_run =
+      collapsed_.contains(huge_page.start - kHugePageBytes) || collapsed_.contains(huge_page.end);
+  if (ranges.empty() || (!joins_run && OwnRanges().size() >= limits_.extents / 4)) return false;
+
+  const Result<Mapping> window = Mapping::Reserve(huge_page.end);
+  if (!window || !MapOwn(*window, {huge_page})) return false;
+  for (const Range& range : ranges) {
+    // One call costs less than a fault for each, where the pages turn out to be small.
+    madvise(window->data() + range.start, range.size(), MADV_POPULATE_WRITE);
+    std::copy_n(mapping_.data() + range.start, range.size(), window->data() + range.start);
+  }
+  if (const Result<> mapped = MapOwn(mapping_, ranges); !mapped) fatal_(mapped.error());
+  inherited_.Assign(huge_page, nullptr);
+  collapsed_.insert(huge_page.start);
+  return true;
 }
 
 Result<GuestMemory::Supplies> GuestMemory::PrepareFork() const {
-  Supplies supplies;
+  Supplies supplies{TRY(StagingBuffer::Create(mapping_.size(), limits_))};
   supplies.own = TRY(MakeMemfd("ramet-own", mapping_.size()));
-  supplies.now = TRY(MakeMemfd("ramet-scattered", mapping_.size()));
   supplies.later = TRY(MakeMemfd("ramet-runs", mapping_.size()));
   supplies.later_writer = TRY(Duplicate(supplies.later.get()));
   supplies.joins = TRY(SocketPair(SOCK_SEQPACKET));
@@ -98,18 +128,16 @@ Result<GuestMemory::Supplies> GuestMemory::PrepareFork() const {
   return supplies;
 }
 
-Result<MemoryFork> GuestMemory::Fork(Supplies supplies) {
+Result<MemoryFork> GuestMemory::Fork(Supplies& supplies) {
   const std::scoped_lock lock(mutex_);
   const std::vector<Range> own = OwnRanges();
   const std::vector<Range> retired = PlanOwnLayer(own, TRY(ScanPopulated(own_, own)), limits_);
   const auto overwritten = TRY(ScanOverwritten(pagemap_, mapping_, InheritedRanges()));
-  const CopyPlan plan = PlanCopies(inherited_, overwritten, limits_);
+  ForkLimits limits = limits_;
+  limits.extents -= std::min(retired.size(), limits.extents / 2);
+  const CopyPlan plan = PlanCopies(inherited_, overwritten, limits);
 
-  const LayerRef scattered = MakeLayer(std::move(supplies.now));
-  for (const Range& range : plan.now) {
-    TRY(WriteAllAt(scattered->fd.get(), {mapping_.data() + range.start, range.size()}, range.start)
-            .In("copy guest memory"));
-  }
+  store::Patch patch = supplies.staging.Take(mapping_, plan);
 
   // From here on, a failure leaves the memory torn.
   const auto torn = [&](const Error& error) {
@@ -122,12 +150,11 @@ Result<MemoryFork> GuestMemory::Fork(Supplies supplies) {
   Result<std::unique_ptr<Copier>> copier = MoveAside(plan.later, supplies);
   if (!copier) return torn(copier.error());
 
-  MemoryFork fork{inherited_, plan.busy, store::TotalSize(plan.now)};
+  MemoryFork fork{inherited_, std::move(patch), TotalSize(plan.patch) + TotalSize(plan.now)};
   (pager_ ? fork.bytes_copied_later : fork.bytes_copied_in_pause) += store::TotalSize(plan.later);
-  for (const Range& range : plan.now) fork.map.Assign(range, scattered);
+  for (const Range& range : plan.now) fork.map.Assign(range, supplies.staging.layer());
 
-  std::vector<LayerRef> written = {scattered};
-  if (!retired.empty()) written.push_back(inherited_.Slice(retired.front()).front().layer);
+  LayerRef written = retired.empty() ? nullptr : inherited_.Slice(retired.front()).front().layer;
   after_pause_ = std::packaged_task<void()>(
       [this, copier = *std::move(copier), aside = std::move(supplies.aside), written]() mutable {
         if (const Result<> copied = copier ? copier->Run() : Result<>(); !copied) {
@@ -135,19 +162,19 @@ Result<MemoryFork> GuestMemory::Fork(Supplies supplies) {
         }
         copier.reset();
         aside.reset();
-        // Their contents are final already; the seal only has the kernel hold everyone to that.
-        for (const LayerRef& layer : written) (void)Seal(layer->fd);
-        written.clear();
+        // Its contents are final already; the seal only has the kernel hold everyone to that.
+        if (const LayerRef layer = std::move(written)) (void)Seal(layer->fd);
       });
   return fork;
 }
 
 Result<> GuestMemory::RetireOwn(const std::vector<Range>& ranges, Fd next, const Mapping& aside) {
+  collapsed_.clear();
   if (ranges.empty()) return {};
   // Unmapping visits every page, so it waits until after the pause.
   for (const Range& range : ranges) TRY(mapping_.MoveTo(range, aside));
   TRY(MapInherited(MakeLayer(std::exchange(own_, std::move(next))), ranges));
-  return MapOwn();
+  return MapOwn(mapping_, OwnRanges());
 }
 
 Result<std::unique_ptr<Copier>> GuestMemory::MoveAside(const std::vector<Range>& ranges,
@@ -200,10 +227,8 @@ Result<MemoryUsage> GuestMemory::Usage() const {
   for (const auto& [layer, live] : inherited_.BytesByLayer()) {
     usage.layers.push_back(store::UsageOf(layer->fd));
   }
-  const std::vector<Range> inherited = InheritedRanges();
-  // A fork must not wait for the scan in its pause.
   lock.unlock();
-  usage.private_bytes += store::TotalSize(TRY(ScanOverwritten(pagemap_, mapping_, inherited)));
+  usage.private_bytes += store::TotalSize(TRY(ScanInherited()));
   return usage;
 }
 

@@ -10,9 +10,11 @@
 #include <memory>
 #include <mutex>
 
+#include "shim/vmm/memory/collapse.h"
 #include "shim/vmm/memory/copier.h"
 #include "shim/vmm/memory/pager.h"
 #include "shim/vmm/memory/plan.h"
+#include "shim/vmm/memory/staging.h"
 
 namespace ramet::vmm {
 
@@ -27,7 +29,7 @@ struct MemoryHost {
 
 struct MemoryFork {
   ExtentMap map;
-  std::vector<Range> busy;
+  store::Patch patch;
   uint64_t bytes_copied_in_pause = 0;
   uint64_t bytes_copied_later = 0;
 };
@@ -42,8 +44,8 @@ class GuestMemory {
  public:
   // The descriptors and address space that one fork needs, made before the pause.
   struct Supplies {
+    StagingBuffer staging;
     Fd own;
-    Fd now;
     Fd later;
     Fd later_writer;
     std::pair<Fd, Fd> joins;
@@ -59,13 +61,22 @@ class GuestMemory {
   std::span<char> bytes() const { return {mapping_.data(), mapping_.size()}; }
   bool copies_in_background() const { return pager_ != nullptr; }
 
-  // Makes private copies of a fork's busy pages, which costs far less than a fault for each. It
-  // takes any ranges, and returns those that it has copied.
-  std::vector<Range> Prefault(std::vector<Range> busy) const;
+  // Before anything touches the memory.
+  Result<> Apply(const store::Patch& patch);
+
+  // The huge pages that are worth collapsing now.
+  Result<std::vector<Range>> FindDense() const;
+  // The same before a fork, which would otherwise compact them a small page at a time.
+  std::vector<Range> FindRemnants() const;
+  // Copies what is inherited of a huge page to the VM's own memfd, unless that would mean waiting
+  // for an ancestor or would leave too many extents. Returns whether it did. Nothing may touch the
+  // memory meanwhile.
+  bool Collapse(Range huge_page);
 
   Result<Supplies> PrepareFork() const;
   // Nothing may touch the memory meanwhile, and Resume must follow. An error leaves it unchanged.
-  Result<MemoryFork> Fork(Supplies supplies);
+  // The fork's map may be read once `supplies.staging` has been flushed.
+  Result<MemoryFork> Fork(Supplies& supplies);
   // Starts the work that the last Fork left for after the pause.
   void Resume();
   // Returns when no other VM depends on this process any more.
@@ -82,7 +93,9 @@ class GuestMemory {
   std::vector<Range> InheritedRanges() const {
     return Subtract({{0, mapping_.size()}}, OwnRanges());
   }
-  Result<> MapOwn() const;
+  // For one who doesn't hold the mutex. It isn't held during the scan, so no fork waits for that.
+  Result<std::vector<Range>> ScanInherited() const;
+  Result<> MapOwn(const Mapping& where, const std::vector<Range>& ranges) const;
   Result<> MapInherited(const LayerRef& layer, const std::vector<Range>& ranges);
   Result<> RetireOwn(const std::vector<Range>& ranges, Fd next, const Mapping& aside);
   Result<std::unique_ptr<Copier>> MoveAside(const std::vector<Range>& ranges, Supplies& supplies);
@@ -96,6 +109,8 @@ class GuestMemory {
   mutable std::mutex mutex_;  // Guards the rest.
   Fd own_;
   ExtentMap inherited_;
+  // Since the last fork.
+  HugePages collapsed_;
   std::packaged_task<void()> after_pause_;
   std::list<std::future<void>> finishing_;
 };

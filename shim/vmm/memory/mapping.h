@@ -15,6 +15,7 @@ using store::kMiB;
 using store::kPageBytes;
 using store::Layer;
 using store::LayerRef;
+using store::MakeLayer;
 using store::MakeMemfd;
 using store::Range;
 using store::Seal;

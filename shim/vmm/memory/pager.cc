@@ -72,15 +72,38 @@ Result<Mapping> Pager::OpenForFilling(const Fd& layer) const {
 }
 
 Result<> Pager::Fill(const Mapping& window, const Mapping& from, Range range) const {
-  while (range.size() > 0) {
-    uffdio_copy request{.dst = reinterpret_cast<uintptr_t>(window.data() + range.start),
-                        .src = reinterpret_cast<uintptr_t>(from.data() + range.start),
-                        .len = range.size(),
+  return Copy(window.data() + range.start, from.data() + range.start, range.size());
+}
+
+Result<> Pager::Copy(char* to, const char* from, uint64_t size) const {
+  for (uint64_t done = 0; done < size;) {
+    uffdio_copy request{.dst = reinterpret_cast<uintptr_t>(to + done),
+                        .src = reinterpret_cast<uintptr_t>(from + done),
+                        .len = size - done,
                         .mode = UFFDIO_COPY_MODE_DONTWAKE};
     if (ioctl(userfaultfd_.get(), UFFDIO_COPY, &request) < 0 && errno != EAGAIN) {
       return Errno("copy guest memory");
     }
-    range.start += std::max<int64_t>(request.copy, 0);
+    done += std::max<int64_t>(request.copy, 0);
+  }
+  return {};
+}
+
+Result<> Pager::Apply(const store::Patch& patch, const ExtentMap& map) {
+  const Mapping pages = TRY(Mapping::Reserve(store::kMaxPatchBytes));
+  TRY(pages.Map({0, pages.size()}, patch.pages->fd, MAP_PRIVATE));
+  madvise(pages.data(), TotalSize(patch.ranges), MADV_POPULATE_READ);
+  TRY(Register(memory_.data(), memory_.size()));
+  for (const char* from = pages.data(); const Range& whole : patch.ranges) {
+    for (const Extent& part : map.Slice(whole)) {
+      TRY(Copy(memory_.data() + part.range.start, from, part.range.size()));
+      from += part.range.size();
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const Range& range : unfinished_.Holes({0, memory_.size()})) {
+    uffdio_range done{reinterpret_cast<uintptr_t>(memory_.data() + range.start), range.size()};
+    if (ioctl(userfaultfd_.get(), UFFDIO_UNREGISTER, &done) < 0) return Errno("patch guest memory");
   }
   return {};
 }

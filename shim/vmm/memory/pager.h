@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "shim/store/patch.h"
 #include "shim/vmm/memory/demand.h"
 
 namespace ramet::vmm {
@@ -28,6 +29,10 @@ class Pager {
   // `ranges` have just been mapped from `channel`'s layer, and nothing has touched them.
   Result<> Guard(DemandChannel channel, const std::vector<Range>& ranges);
 
+  // As store::Apply, but with no fault, and no copy of the page that each replaces. `map` says
+  // where mappings end. Nothing may have touched the memory yet.
+  Result<> Apply(const store::Patch& patch, const ExtentMap& map);
+
   // A window through which Fill writes to the empty `layer`. It must be gone before the seal.
   Result<Mapping> OpenForFilling(const Fd& layer) const;
   // Copies `range` so that each page appears whole or not at all. A plain write can't promise that:
@@ -36,6 +41,7 @@ class Pager {
 
  private:
   Result<> Register(const char* start, uint64_t size) const;
+  Result<> Copy(char* to, const char* from, uint64_t size) const;
   Pager(Fd userfaultfd, Fd wake_up, const Mapping& memory, FatalHandler fatal);
 
   Result<> Loop(const std::stop_token& stop);

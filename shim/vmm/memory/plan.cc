@@ -62,12 +62,29 @@ void CloseGaps(std::vector<Piece>& pieces, size_t limit) {
   }
 }
 
+// As many of the shortest of the sorted `ranges` as fit in `bytes`.
+std::vector<Range> Shortest(const std::vector<Range>& ranges, uint64_t bytes) {
+  // By size: first what such ranges come to, and then how much of that is taken.
+  std::map<uint64_t, uint64_t> totals;
+  for (const Range& range : ranges) totals[range.size()] += range.size();
+  for (auto& [size, total] : totals) bytes -= total = std::min(total, bytes / size * size);
+  std::vector<Range> taken;
+  for (const Range& range : ranges) {
+    if (uint64_t& left = totals[range.size()]; left > 0) {
+      left -= range.size();
+      taken.push_back(range);
+    }
+  }
+  return taken;
+}
+
 }  // namespace
 
 CopyPlan PlanCopies(const ExtentMap& inherited, const std::vector<Range>& overwritten,
                     const ForkLimits& limits) {
   const std::vector<Extent> extents = inherited.Extents();
-  std::vector<Piece> pieces = Cut(extents, overwritten);
+  const std::vector<Range> shortest = Shortest(overwritten, limits.patch_bytes);
+  std::vector<Piece> pieces = Cut(extents, Subtract(overwritten, shortest));
   CompactLayers(pieces, limits);
   CloseGaps(pieces, limits.extents);
 
@@ -89,19 +106,8 @@ CopyPlan PlanCopies(const ExtentMap& inherited, const std::vector<Range>& overwr
   }
   std::ranges::sort(plan.now, {}, &Range::start);
   std::ranges::sort(plan.later, {}, &Range::start);
-  plan.busy = Shortest(Subtract(overwritten, plan.later), limits.busy_bytes);
+  plan.patch = Subtract(Subtract(shortest, plan.now), plan.later);
   return plan;
-}
-
-std::vector<Range> Shortest(std::vector<Range> ranges, uint64_t bytes) {
-  std::ranges::stable_sort(ranges, {}, &Range::size);
-  size_t count = 0;
-  for (; count < ranges.size() && ranges[count].size() <= bytes; ++count) {
-    bytes -= ranges[count].size();
-  }
-  ranges.resize(count);
-  std::ranges::sort(ranges, {}, &Range::start);
-  return ranges;
 }
 
 std::vector<Range> PlanOwnLayer(const std::vector<Range>& own, const std::vector<Range>& populated,

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "shim/store/patch.h"
 #include "shim/vmm/memory/mapping.h"
 
 namespace ramet::vmm {
@@ -12,22 +13,25 @@ struct ForkLimits {
   size_t extents = 768;
   size_t holes = 16;
   size_t layers = 24;
-  uint64_t pause_bytes = 4 * kMiB;
   // What each child copies ahead of need, and so may hold in vain.
-  uint64_t busy_bytes = 7 * kMiB / 2;
+  uint64_t patch_bytes = 7 * kMiB / 4;
+  // What else is copied in the pause.
+  uint64_t pause_bytes = 4 * kMiB;
   // Of one layer, before it is compacted.
   uint64_t waste_bytes = 8 * kMiB;
+  // How many huge pages are collapsed at once, while the whole guest waits.
+  size_t collapses = 24;
 };
 
 struct CopyPlan {
-  // Short runs, copied in the pause. The source keeps its own pages there: they are its busiest,
-  // and it would only fault them back.
+  // The shortest overwritten runs, copied in the pause. They are mostly the kernel's own data,
+  // which a child writes too as soon as it runs. The source keeps its own pages there, as it would
+  // only fault them back.
+  std::vector<Range> patch;
+  // The next shortest, which differ only in that they become a layer.
   std::vector<Range> now;
   // Long runs and compacted layers, moved aside and copied later. The source maps the copy.
   std::vector<Range> later;
-  // The shortest overwritten runs in `now`. They are mostly the kernel's own data, which a child
-  // writes too as soon as it runs.
-  std::vector<Range> busy;
 };
 
 // `overwritten` is sorted, and lies within the extents of `inherited`, as the plan's ranges do.
@@ -38,9 +42,6 @@ CopyPlan PlanCopies(const ExtentMap& inherited, const std::vector<Range>& overwr
 // zeros either way, so that at most `limits.holes` are left.
 std::vector<Range> PlanOwnLayer(const std::vector<Range>& own, const std::vector<Range>& populated,
                                 const ForkLimits& limits);
-
-// As many of the shortest `ranges` as fit in `bytes`, sorted.
-std::vector<Range> Shortest(std::vector<Range> ranges, uint64_t bytes);
 
 // What of `ranges` isn't in `removed`. Both are sorted.
 std::vector<Range> Subtract(const std::vector<Range>& ranges, const std::vector<Range>& removed);

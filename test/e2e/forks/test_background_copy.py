@@ -11,18 +11,28 @@ from sandboxes import each
 MIB = 1 << 20
 HOLD_COPY = Path(__file__).with_name("hold_copy.py").read_text()
 
+# Memory that is written densely is collapsed, and a fork then has nothing of it to copy. So these
+# heaps are allocated whole, but less than half of each 2 MiB is used, and not in order.
+SPARSE = """
+import mmap
+def sparse_heap(count):
+    heap = mmap.mmap(-1, count // 192 * 2 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    return heap, [run + page for page in range(96) for run in range(0, len(heap) // 4096, 256)]
+"""
+
 # Each sweep writes its number at both ends of every page. `at` is the next page to be written.
 REWRITER = """
-import mmap, socket, threading
+import socket, threading
 PAGES = 3072
-words = memoryview(mmap.mmap(-1, PAGES * 4096, flags=mmap.MAP_PRIVATE)).cast("Q")
+heap, pages = sparse_heap(PAGES)
+words, firsts = memoryview(heap).cast("Q"), [512 * page for page in pages]
 sweep, at = 1, 0
 
 def rewrite(source=socket.gethostname()):
     global sweep, at
     while socket.gethostname() == source:
         for _ in range(64):
-            words[512 * at] = words[512 * at + 511] = sweep
+            words[firsts[at]] = words[firsts[at] + 511] = sweep
             at += 1
         if at == PAGES:
             sweep, at = sweep + 1, 0
@@ -30,17 +40,20 @@ def rewrite(source=socket.gethostname()):
 def check():
     writer.join()
     expected = [sweep] * at + [sweep - 1] * (PAGES - at)
-    return [sweep * PAGES + at, words[::512].tolist() == expected == words[511::512].tolist()]
+    ends = [[words[first + offset] for first in firsts] for offset in (0, 511)]
+    return [sweep * PAGES + at, ends == [expected] * 2]
 
 writer = threading.Thread(target=rewrite)
 writer.start()
 """
 
 HEAP = """
-import mmap
-heap = mmap.mmap(-1, 96 << 20, flags=mmap.MAP_PRIVATE)
+heap, pages = sparse_heap(24576)
 def fill(value):
-    heap[::4096] = bytes([value]) * (len(heap) // 4096)
+    for page in pages:
+        heap[4096 * page] = value
+def values():
+    return list({heap[4096 * page] for page in pages})
 fill(1)
 """
 
@@ -52,7 +65,7 @@ def copied_later():
 @pytest.mark.soak
 def test_a_heap_that_is_rewritten_nonstop_is_consistent_in_50_children(ramet):
     source = ramet.start_interpreter()
-    source.evaluate(REWRITER)
+    source.evaluate(SPARSE + REWRITER)
     before = copied_later()
     instants = []
     for _ in range(25):
@@ -81,7 +94,7 @@ def held_copy(ramet):
     others = lab.vmm_pids()
     source = ramet.start_interpreter()
     (pid,) = lab.vmm_pids() - others
-    source.evaluate(HEAP)
+    source.evaluate(SPARSE + HEAP)
     source.fork(replicas=0).delete()
     source.evaluate("fill(2)")
 
@@ -114,7 +127,7 @@ def test_deleting_the_source_in_mid_copy_harms_no_child(held_copy):
     lab.node("sh", "-c", 'sleep 1; kill -CONT "$1"', "sh", pid)
     lab.wait_for(lambda: pid not in lab.vmm_pids(), "the source's VMM to end")
     children = group.wait_ready().children()
-    assert each(lambda child: child.evaluate("list(set(heap[::4096]))"), children) == [[2], [2]]
+    assert each(lambda child: child.evaluate("values()"), children) == [[2], [2]]
 
 
 @pytest.mark.last
@@ -124,12 +137,12 @@ def test_without_userfaultfd_it_copies_in_the_pause_and_says_so(ramet):
     try:
         lab.restart("husk")
         source = ramet.start_interpreter()
-        source.evaluate(HEAP.replace("96 <<", "16 <<"))
+        source.evaluate(SPARSE + HEAP.replace("24576", "3072"))
         source.fork(replicas=0)
         source.evaluate("fill(2)")
         child = source.fork()
         assert child.status()["forkPoint"]["copiedInPause"]
-        assert child.evaluate("list(set(heap[::4096]))") == [2]
+        assert child.evaluate("values()") == [2]
         assert copied_later() == 0
     finally:
         lab.node("mv", "/dev/hidden", "/dev/userfaultfd")

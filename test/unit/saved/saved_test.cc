@@ -7,6 +7,7 @@
 
 #include "lib/base/file.h"
 #include "shim/store/extent_map.h"
+#include "shim/store/layer_table.h"
 #include "shim/store/memfd.h"
 #include "shim/store/saved/layer_store.h"
 #include "shim/store/saved/pages.h"
@@ -161,6 +162,15 @@ TEST_F(Saved, RefusesAFutureVersionAndLies) {
       [](auto& config) { config.mutable_maps()->add_layers()->set_fd(1); },
       [](auto& config) { config.mutable_maps()->mutable_memory()->set_layers(0, 7); },
       [](auto& config) { config.mutable_maps()->mutable_memory()->set_starts(0, kSize); },
+      [](auto& config) { config.mutable_maps()->mutable_patch()->add_starts(0); },
+      [](auto& config) {
+        config.mutable_maps()->mutable_patch()->add_starts(kSize);
+        config.mutable_maps()->mutable_patch()->add_lengths(kPageBytes);
+      },
+      [](auto& config) {
+        config.mutable_maps()->mutable_patch()->add_starts(0);
+        config.mutable_maps()->mutable_patch()->add_lengths(kSize);
+      },
       [](auto& config) { config.mutable_maps()->add_disks()->set_base(9); },
       [](auto& config) { config.set_key_id("../key"); },
   };
@@ -212,6 +222,13 @@ TEST_F(Saved, OpensTheFixtureOfEachVersion) {
       EXPECT_EQ(TextOf(loaded, 1, 6), "second");
       EXPECT_EQ(loaded.state.memory().starts(1), kMiB);
       EXPECT_EQ(loaded.state.machine().clock_ns(), 42);
+      if (version < 2) continue;
+      std::vector<Fd> fds;
+      for (const auto& layer : loaded.layers) fds.push_back(Must(Duplicate(layer->get())));
+      const auto reader = Must(LayerReader::Create(loaded.state, fds));
+      std::string memory(kSize, '\0');
+      Must(Apply(Must(reader.Read(loaded.state.patch(), kSize)), memory));
+      EXPECT_EQ(memory.substr(3 * kPageBytes, 5), "patch");
     }
   }
 }

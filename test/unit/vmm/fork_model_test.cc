@@ -19,8 +19,12 @@ constexpr uint64_t kSize = 24 * kMiB;
 constexpr size_t kPages = kSize / kPageBytes;
 constexpr size_t kWriters = 2;
 // Tight, so that a small memory reaches every limit.
-constexpr ForkLimits kLimits = {
-    .extents = 24, .holes = 3, .layers = 4, .pause_bytes = 64 << 10, .waste_bytes = 256 << 10};
+constexpr ForkLimits kLimits = {.extents = 24,
+                                .holes = 3,
+                                .layers = 4,
+                                .patch_bytes = 64 << 10,
+                                .pause_bytes = 64 << 10,
+                                .waste_bytes = 256 << 10};
 
 // A value for each page, which has it in its first and last words.
 using Model = std::vector<uint64_t>;
@@ -28,7 +32,7 @@ using Model = std::vector<uint64_t>;
 struct Snapshot {
   ExtentMap map;
   Model model = Model(kPages);
-  std::vector<Range> busy;
+  store::Patch patch;
 };
 
 MemoryHost Host(bool background) {
@@ -47,7 +51,7 @@ class ModelVm {
   ModelVm(const Snapshot& from, bool background, uint64_t seed)
       : memory_(Must(GuestMemory::Create(Host(background), kSize, from.map, Unexpected, kLimits))),
         model_(from.model) {
-    memory_->Prefault(from.busy);
+    Must(memory_->Apply(from.patch));
     for (size_t i = 0; i < kWriters; ++i) {
       writers_.emplace_back([=, this](const std::stop_token& stop) { Write(stop, i, seed + i); });
     }
@@ -62,26 +66,42 @@ class ModelVm {
   // `before_copy` runs while the new layer is still empty.
   Snapshot Fork(const std::function<void(const Snapshot&)>& before_copy = {}) {
     GuestMemory::Supplies supplies = Must(memory_->PrepareFork());
-    pausing_ = true;
-    std::unique_lock pause(running_);
-    pausing_ = false;
-    const MemoryFork fork = Must(memory_->Fork(std::move(supplies)));
+    std::unique_lock pause = Pause();
+    const MemoryFork fork = Must(memory_->Fork(supplies));
     EXPECT_LE(fork.map.size(), kLimits.extents + 2 * (kLimits.holes + 1) + kLimits.holes);
     EXPECT_LE(fork.map.BytesByLayer().size(), kLimits.layers + 3);
     if (memory_->copies_in_background()) {
-      EXPECT_LE(fork.bytes_copied_in_pause, kLimits.pause_bytes);
+      EXPECT_LE(fork.bytes_copied_in_pause, kLimits.patch_bytes + kLimits.pause_bytes);
     }
     copied_later += fork.bytes_copied_later;
-    const Snapshot snapshot{fork.map, model_, fork.busy};
+    const Snapshot snapshot{fork.map, model_, fork.patch};
     pause.unlock();
+    Must(supplies.staging.Flush());
     if (before_copy) before_copy(snapshot);
     memory_->Resume();
     return snapshot;
   }
 
+  // Whatever is dense, and one huge page that needn't be.
+  void Collapse(uint64_t offset) {
+    std::vector<Range> huge_pages = Must(memory_->FindDense());
+    std::ranges::copy(memory_->FindRemnants(), std::back_inserter(huge_pages));
+    huge_pages.push_back({offset, offset + kHugePageBytes});
+    const std::unique_lock pause = Pause();
+    for (const Range& each : huge_pages) collapsed += memory_->Collapse(each) ? each.size() : 0;
+  }
+
   static inline uint64_t copied_later = 0;
+  static inline uint64_t collapsed = 0;
 
  private:
+  std::unique_lock<std::shared_mutex> Pause() {
+    pausing_ = true;
+    std::unique_lock pause(running_);
+    pausing_ = false;
+    return pause;
+  }
+
   uint64_t* Words(size_t page) const {
     return reinterpret_cast<uint64_t*>(memory_->bytes().data() + page * kPageBytes);
   }
@@ -130,6 +150,7 @@ void RunModel(uint64_t seed, bool background) {
   for (int step = 0; step < 60; ++step) {
     std::this_thread::sleep_for(random() % 12 * 1ms);
     ModelVm& vm = *vms[random() % vms.size()];
+    if (random() % 3 == 0) vm.Collapse(random() % kSize / kHugePageBytes * kHugePageBytes);
     // Several in a row overlap, and a child that starts before the copy surely has to wait for it.
     for (uint64_t forks = random() % 3 + 1; forks > 0; --forks) {
       kept[random() % kept.size()] = random() % 3 == 0 ? vm.Fork(start) : vm.Fork();
@@ -144,8 +165,9 @@ using SeededForkModel = testing::TestWithParam<uint64_t>;
 INSTANTIATE_TEST_SUITE_P(Seeds, SeededForkModel, testing::Values(1, 2, 3));
 
 TEST_P(SeededForkModel, EveryMachineMatchesAPlainCopy) {
-  ModelVm::copied_later = 0;
+  ModelVm::copied_later = ModelVm::collapsed = 0;
   RunModel(GetParam(), /*background=*/true);
+  EXPECT_GT(ModelVm::collapsed, 0);
   EXPECT_GT(ModelVm::copied_later, kSize);
 }
 
@@ -183,7 +205,8 @@ TEST(Fork, SealsItsLayersAndCopiesNoFreshMemory) {
   const auto memory = Must(GuestMemory::Create(Host(true), kSize, {}, Unexpected));
   std::ranges::fill(memory->bytes().first(8 * kMiB), 1);
   EXPECT_EQ(Must(memory->Usage()).private_bytes, 8 * kMiB);
-  const MemoryFork fork = Must(memory->Fork(Must(memory->PrepareFork())));
+  GuestMemory::Supplies supplies = Must(memory->PrepareFork());
+  const MemoryFork fork = Must(memory->Fork(supplies));
   memory->Resume();
   memory->AwaitCopies();
   EXPECT_EQ(fork.bytes_copied_in_pause + fork.bytes_copied_later, 0);

@@ -1,0 +1,33 @@
+// Where a fork copies scattered pages to in its pause: memory that was allocated before it.
+#pragma once
+
+#include <vector>
+
+#include "shim/store/patch.h"
+#include "shim/vmm/memory/plan.h"
+
+namespace ramet::vmm {
+
+class StagingBuffer {
+ public:
+  static Result<StagingBuffer> Create(uint64_t memory_bytes, const ForkLimits& limits);
+
+  // Copies the plan's `patch` and `now`, and returns the first.
+  store::Patch Take(const Mapping& memory, const CopyPlan& plan);
+  // For the plan's `now`. It has those pages only after Flush, since allocating each costs ten
+  // times what copying it does.
+  const LayerRef& layer() const { return layer_; }
+  Result<> Flush();
+
+ private:
+  StagingBuffer(Mapping buffer, LayerRef patch, LayerRef layer)
+      : buffer_(std::move(buffer)), patch_(std::move(patch)), layer_(std::move(layer)) {}
+
+  // The patch's file, and behind it the pages for the layer.
+  std::optional<Mapping> buffer_;
+  LayerRef patch_;
+  LayerRef layer_;
+  std::vector<Range> ranges_;
+};
+
+}  // namespace ramet::vmm
