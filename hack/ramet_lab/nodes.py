@@ -20,7 +20,7 @@ _MEMORY = "12G"
 _DISK = "64G"
 # An AMD with SVM and nested paging. Four levels of page tables are cheaper to walk than five. With
 # ERMS or FSRM, Linux and glibc copy memory with `rep movsb`, which QEMU does a byte at a time.
-_EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
+EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
 _KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=3 panic=-1 tsc=reliable",
     # boot/start brings up the others, and says why.
@@ -90,7 +90,7 @@ def uncached(path: Path) -> str:
 
 
 def _qemu(node: Node, release: str, initramfs: Path, disk: Path) -> list[str | Path]:
-    accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", _EMULATED_CPU)
+    accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", EMULATED_CPU)
     host_files = "local,path=/,security_model=none,readonly=on,multidevs=remap"
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),

@@ -31,12 +31,26 @@ def start() -> None:
         run(*inside("skopeo", "copy", "--dest-tls-verify=false", source, destination))
 
 
-def preload() -> Path:
-    """The directory of converted images, which is kept until they or the converter change."""
+def _preload_directory() -> Path:
     key = hashlib.sha256()
     for path in [_LAYOUT / "index.json", *sorted(CHECKOUT.glob("shim/store/image*"))]:
         key.update(path.read_bytes())
-    directory = CACHE / "preloaded" / key.hexdigest()[:16]
+    return CACHE / "preloaded" / key.hexdigest()[:16]
+
+
+def preloaded(image: str) -> Path | None:
+    """Where that image is, if a lab has converted it."""
+    directory = _preload_directory()
+    if not directory.with_suffix(".complete").exists():
+        return None
+    manifests = json.loads((_LAYOUT / "index.json").read_text())["manifests"]
+    digest: str = next(m["digest"] for m in manifests if image in m["annotations"].values())
+    return directory / digest.replace(":", "-")
+
+
+def preload() -> Path:
+    """The directory of converted images, which is kept until they or the converter change."""
+    directory = _preload_directory()
     complete = directory.with_suffix(".complete")
     if complete.exists():
         return directory

@@ -15,7 +15,7 @@ BARS = [
 LEFT, LONGEST, ROW = 240, 400, 28
 
 
-def render(samples, where):
+def render(samples, measure, unit):
     bars = [(label, statistics.median(samples[name])) for name, label in BARS if samples.get(name)]
     height = ROW * (len(bars) + 2)
     parts = [
@@ -23,7 +23,7 @@ def render(samples, where):
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="10" y="22" font-weight="bold">'
-        f"Time to a child's first command, 256 MiB dirty: p50 on {where}</text>",
+        f"Time to a child's first command, 256 MiB dirty: {measure}</text>",
     ]
     for row, (label, millis) in enumerate(bars):
         y = ROW * (row + 1.5)
@@ -32,6 +32,6 @@ def render(samples, where):
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{label}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{width:.1f}" height="18" fill="{colour}"/>',
-            f'<text x="{LEFT + width + 6:.1f}" y="{y + 14}">{number(millis)} ms</text>',
+            f'<text x="{LEFT + width + 6:.1f}" y="{y + 14}">{number(millis)} {unit}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -7,8 +7,10 @@ import ssl
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lab
+import sdks
 from ramet_lab import layout, pki
 from sandboxes import Namespace, Sandbox, manifest
 
@@ -108,16 +110,22 @@ def ready_versions(versions, names):
             return
 
 
-def new_fork(source, count):
-    """Its name and manifest, once the node is at rest."""
+def await_rest():
     lab.wait_for(lambda: lab.metric("ramet_dormant_vmms") == DORMANT_VMMS, "dormant VMMs")
     time.sleep(1)
+
+
+def new_fork(source, count):
+    """Its name and manifest, once the node is at rest."""
+    await_rest()
     name = source.namespace.new_name("sandbox", "fork")
     spec = {"source": {"fromSandbox": {"name": source.name}}}
     return name, manifest(name, spec if count == 1 else {**spec, "replicas": count})
 
 
 def apply_to_commands(api, source, count):
+    """The time until every child is Ready, and until each has answered a command."""
+
     def check(child):
         assert api.run(api.credentials(child), "/usr/bin/cat", "/run/mark").decode() == MARK
 
@@ -127,11 +135,25 @@ def apply_to_commands(api, source, count):
     start = time.monotonic()
     with ThreadPoolExecutor(9) as pool:
         applied = pool.submit(source.namespace.apply, fork)
-        list(pool.map(check, ready_versions(versions, names)))
-        millis = millis_since(start)
+        checks = pool.map(check, ready_versions(versions, names))
+        ready = millis_since(start)
+        list(checks)
+        answered = millis_since(start)
         applied.result()
     Sandbox(source.namespace, name).delete()
-    return millis
+    return ready, answered
+
+
+def sdk_fork_to_commands(source, key, count):
+    await_rest()
+    script, uid = Path(__file__).with_name("sdk_fork.py"), source.get()["metadata"]["uid"]
+    url = f"http://{layout.HOST_ADDRESS}:8080"
+    *answers, millis = sdks.run(
+        *sdks.command(url, key, "python", "-B", script, uid, str(count))
+    ).splitlines()
+    assert answers == [MARK] * count
+    source.namespace.kubectl("delete", "sandboxes", "-l", "ramet.dev/e2b")
+    return float(millis)
 
 
 def create_to_ready(api, source):
@@ -190,9 +212,15 @@ def measure(sample, rounds):
             seen, node = create_to_ready(api, source)
             sample("ready.seen_ms", seen)
             sample("ready.node_ms", node)
-        for count, repeats in [(1, 2 * rounds), (16, (rounds + 1) // 2), (100, 1)]:
+        key = sdks.make_key(namespace)
+        for count, repeats in [(1, 2 * rounds), (10, (rounds + 1) // 2), (16, 1), (100, 1)]:
             for _ in range(repeats):
-                sample(f"apply_{count}.fork_ms", apply_to_commands(api, source, count))
+                ready, answered = apply_to_commands(api, source, count)
+                sample(f"apply_{count}.ready_ms", ready)
+                sample(f"apply_{count}.fork_ms", answered)
+                sample(f"sdk_{count}.fork_ms", sdk_fork_to_commands(source, key, count))
+        # The API server has closed the connections that were idle for that long.
+        api = Api(namespace.name)
         for count in 0, 200:
             for millis in commands_beside_streams(api, source, count):
                 sample(f"streams_{count}.command_ms", millis)
@@ -203,8 +231,7 @@ def measure(sample, rounds):
 def claim_to_command(api, pool):
     """Samples of one claim: until its first command has run, and of the parts that it stands on."""
     pool.wait_members(1)
-    lab.wait_for(lambda: lab.metric("ramet_dormant_vmms") == DORMANT_VMMS, "dormant VMMs")
-    time.sleep(1)
+    await_rest()
     name = pool.namespace.new_name("sandbox", "claim")
     body = json.dumps(manifest(name, {"source": {"fromPool": {"name": pool.name}}}))
     versions = api.watch()

@@ -1,5 +1,8 @@
 """Turns samples into tables: the targets, and then every figure."""
 
+import collections
+import functools
+import itertools
 import math
 import statistics
 
@@ -18,26 +21,65 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def targets(samples):
+def median_of(samples, name):
+    if not samples.get(name):
+        raise NotMeasured
+    return statistics.median(samples[name])
+
+
+def ratio_of(samples, a, b):
+    return lambda: median_of(samples, a) / median_of(samples, b)
+
+
+def counted_targets(samples):
     """Yields each target's name, a function that gives its figure, and its bound."""
+    ratio = functools.partial(ratio_of, samples)
+    heaps = {
+        "clean": "nothing dirty",
+        "fresh": "256 MiB fresh",
+        "overwritten": "256 MiB overwritten",
+    }
+    for state, bound in ("clean", 0.75), ("fresh", 0.75), ("overwritten", 1):
+        fork = ratio(f"small.{state}.fork_ms", "firecracker.b.fork_ms")
+        yield f"Fork ÷ Firecracker's B, {heaps[state]}", fork, "≤", bound
+    for state, bound in ("fresh", 300), ("overwritten", 200):
+        pause = ratio("firecracker.a.pause_ms", f"small.{state}.client_pause_ms")
+        yield f"Firecracker's pause in A ÷ a client's, {heaps[state]}", pause, "≥", bound
+    writes = ratio("small.write_after_ms", "small.copy_ms")
+    yield "The source writes to each page of 256 MiB after a fork ÷ a copy", writes, "≤", 0.4
+    for step, what in [
+        ("tcp_in", "TCP into the guest"),
+        ("tcp_out", "TCP out of it"),
+        ("output", "A command's output"),
+        ("disk_write", "Disk writes"),
+        ("disk_read", "Disk reads"),
+        ("disk_small_reads", "Small disk reads"),
+    ]:
+        yield f"{what} ÷ Firecracker", ratio(f"io.{step}_ms", f"firecracker.io.{step}_ms"), "≤", 1
+    yield "Node memory per idle child, MiB", lambda: median_of(samples, "idle.node_mib"), "≤", 4
+    sizes = {"large": "1.5 GiB with a heap of 1 GiB", "largest": "32 GiB"}
+    for what, figure in ("Fork", "fork_ms"), ("Freeze to thaw", "pause_ms"):
+        for (guest, size), state in itertools.product(sizes.items(), heaps):
+            larger = ratio(f"{guest}.{state}.{figure}", f"small.{state}.{figure}")
+            yield f"{what}, a guest of {size} ÷ of 512 MiB, {state}", larger, "≤", 1.5
+        yield (
+            f"{what}, depth 20 ÷ depth 1",
+            ratio(f"depth_20.{figure}", f"depth_1.{figure}"),
+            "≤",
+            1.5,
+        )
 
-    def p50(name):
-        if not samples.get(name):
-            raise NotMeasured
-        return statistics.median(samples[name])
 
-    def best_peer(name):
-        measured = [f"{peer}.{name}" for peer in PEERS if samples.get(f"{peer}.{name}")]
-        return min(map(p50, measured or [None]))
-
-    def ratio(a, b):
-        return lambda: p50(a) / p50(b)
-
-    def peer_over(theirs, ours):
-        return lambda: best_peer(theirs) / p50(ours)
+def wall_targets(samples):
+    """The same, for the wall clock."""
+    p50, ratio = functools.partial(median_of, samples), functools.partial(ratio_of, samples)
 
     def over_allowance(measured, base, extra_ms, factor):
         return lambda: p50(measured) / max(p50(base) + extra_ms, factor * p50(base))
+
+    def peer_over(theirs, ours):
+        measured = [f"{peer}.{theirs}" for peer in PEERS if samples.get(f"{peer}.{theirs}")]
+        return lambda: min(map(p50, measured or [None])) / p50(ours)
 
     for state in "fresh", "overwritten":
         fork, pause = f"small.{state}.fork_ms", f"small.{state}.client_pause_ms"
@@ -84,13 +126,15 @@ def targets(samples):
         "≤",
         1.1,
     )
+    for what, way, figure in ("apply to Ready", "apply", "ready"), ("an SDK's fork", "sdk", "fork"):
+        wider = ratio(f"{way}_100.{figure}_ms", f"{way}_10.{figure}_ms")
+        yield f"Time per child of {what}, 100 ÷ 10", lambda wider=wider: wider() / 10, "≤", 1.1
     yield (
         "Create to Ready ÷ the node's time plus 50 ms or 25%",
         over_allowance("ready.seen_ms", "ready.node_ms", 50, 1.25),
         "≤",
         1,
     )
-    yield "Node memory per idle child, MiB", lambda: p50("idle.node_mib"), "≤", 6
     yield (
         "Gateway command ÷ twice a spawn, or that plus 5 ms",
         over_allowance("command.gateway_ms", "command.spawn_ms", 5, 2),
@@ -129,9 +173,9 @@ def targets(samples):
         yield f"Rollbacks, the last ten ÷ the first: {what}", ratio(last, first), "≤", bound
 
 
-def render(samples):
+def render(targets, samples):
     lines = ["| Target | Bound | Measured | Holds |", "|---|---|---|---|"]
-    for name, figure, relation, bound in targets(samples):
+    for name, figure, relation, bound in targets:
         try:
             value = figure()
         except NotMeasured:
@@ -150,3 +194,29 @@ def render(samples):
         middle = statistics.median(values)
         lines.append(f"| {name} | {len(values)} | {number(middle)} | {number(p95(values))} |")
     return "\n".join(lines) + "\n"
+
+
+def render_profile(samples):
+    """For each measurement its counts, and the mean time of its processes and their functions."""
+    spent = collections.defaultdict(collections.Counter)
+    for key, values in samples.items():
+        if key.startswith("@"):
+            name, process, function = key[1:].split("|")
+            spent[name][process, function] = sum(values) / len(samples[f"{name}.all_calls"])
+    lines = []
+    for name, places in spent.items():
+        counts = (
+            f"{number(median_of(samples, f'{name}.all_{what}'))} {words}"
+            for what, words in [("exits", "exits"), ("faults", "faults"), ("calls", "system calls")]
+        )
+        lines += [f"## {name}", "", f"On the node: {', '.join(counts)}.", ""]
+        lines += ["| Process | Function | Instructions, millions |", "|---|---|---|"]
+        processes = collections.Counter()
+        for (process, function), millis in places.items():
+            processes[process, "**its guest**" if "guest: " in function else "**all else**"] += (
+                millis
+            )
+        for (process, function), millis in processes.most_common(8) + places.most_common(25):
+            lines.append(f"| {process} | {function} | {number(millis)} |")
+        lines.append("")
+    return "\n".join(lines)

@@ -12,7 +12,7 @@ class Firecracker final : public Peer {
  public:
   Firecracker(const PeerSetup& setup, int number)
       : setup_(setup),
-        tap_(Cat("peer", number)),
+        tap_(PeerTap(number)),
         vsock_(Cat(setup.directory, "/vsock-", number)),
         state_(setup.directory + "/state"),
         ram_(setup.directory + "/ram") {}

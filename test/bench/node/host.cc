@@ -32,6 +32,8 @@ Result<double> UsedBytes() {
          4096 * Sum("/proc/zoneinfo", "count:");
 }
 
+double PageFaults() { return Sum("/proc/vmstat", "pgfault"); }
+
 Result<double> UsedDiskBytes(const std::string& path) {
   if (syncfs(TRY(Open(path, O_RDONLY)).get()) < 0) return Errno("sync ", path);
   const std::filesystem::space_info space = std::filesystem::space(path);

@@ -8,6 +8,9 @@ namespace ramet::bench {
 // All that the host uses and can't reclaim, so page tables and kernel objects count.
 Result<double> UsedBytes();
 
+// Since it booted, with those that KVM takes for guests.
+double PageFaults();
+
 // The milliseconds that writing this much memory to a new memfd takes.
 Result<double> TimeCopy(int mebibytes);
 

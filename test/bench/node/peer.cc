@@ -10,6 +10,7 @@
 #include "lib/base/frame.h"
 #include "shim/husk/vmm/boot.h"
 #include "test/bench/node/host.h"
+#include "test/bench/node/io.h"
 #include "test/bench/node/samples.h"
 #include "test/bench/node/scenarios.h"
 
@@ -38,7 +39,11 @@ Result<> BootGuest(Peer& peer, const store::Image& image) {
                 After(kPeerPatience)));
   const auto booted = TRY(ReceiveMessage<agent::Response>(agent.get(), 4096, After(kPeerPatience)));
   if (!booted.has_done()) return Fail("the guest did not boot: ", booted.error().message());
-  TRY(Prepare(DialOf(peer)));
+  return Prepare(DialOf(peer));
+}
+
+Result<> BootDirtyGuest(Peer& peer, const store::Image& image) {
+  TRY(BootGuest(peer, image));
   TRY(Allocate(DialOf(peer), kDirtyMebibytes));
   TRY(Run(DialOf(peer), {"sync"}));
   return {};
@@ -53,7 +58,7 @@ Result<> RestoreAndCheck(Peer& child) {
 Result<> ForkLive(const std::string& name, StartPeer start, const PeerSetup& setup,
                   const store::Image& image, int rounds) {
   const auto source = TRY(start(setup, 0));
-  TRY(BootGuest(*source, image));
+  TRY(BootDirtyGuest(*source, image));
   for (int round = 1; round <= rounds; ++round) {
     const auto child = TRY(start(setup, round));
     const auto began = Clock::now();
@@ -69,7 +74,7 @@ Result<> RestoreFrozen(const std::string& name, StartPeer start, const PeerSetup
                        const store::Image& image, int rounds) {
   {
     const auto source = TRY(start(setup, 0));
-    TRY(BootGuest(*source, image));
+    TRY(BootDirtyGuest(*source, image));
     TRY(source->Save());
   }
   std::this_thread::sleep_for(3s);
@@ -84,6 +89,32 @@ Result<> RestoreFrozen(const std::string& name, StartPeer start, const PeerSetup
   std::this_thread::sleep_for(3s);
   Sample(name + ".b.node_mib", Mebibytes((TRY(UsedBytes()) - before) / rounds));
   return {};
+}
+
+// Runs `measure` with directories and a disk of its own.
+Result<> WithOwnFiles(PeerSetup setup, const store::Image& image,
+                      const std::function<Result<>(const PeerSetup&)>& measure) {
+  const TemporaryDirectory memory = TRY(TemporaryDirectory::Create(setup.directory));
+  const TemporaryDirectory disk = TRY(TemporaryDirectory::Create(setup.options.state_directory));
+  setup.directory = memory.path();
+  setup.disk = disk.path() + "/disk";
+  const std::string original = Cat("/proc/", getpid(), "/fd/", image.disk.get());
+  TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}},
+                 After(kPeerPatience)));
+  if (truncate(setup.disk.c_str(), off_t{4} << 30) < 0) return Errno("grow ", setup.disk);
+  return measure(setup);
+}
+
+// Joins the guest to the host, in the benchmark's own network namespace. Returns its address.
+Result<husk::Address> LinkToHost(const Peer& peer) {
+  const husk::Address network = TRY(husk::Cidr::Parse("192.0.2.0")).base;
+  const auto set_up = [](const std::string& link, husk::Address address) {
+    return std::vector<std::string>{"sh", "-ec", "ip address add $1/30 dev $0; ip link set $0 up",
+                                    link, husk::FormatAddress(address)};
+  };
+  TRY(RunProgram({.argv = set_up(PeerTap(0), network + 1)}, After(kPeerPatience)));
+  TRY(Run(DialOf(peer), set_up("eth0", network + 2)));
+  return network + 2;
 }
 
 }  // namespace
@@ -127,21 +158,22 @@ Result<std::string> Peer::ReadUntil(const Fd& socket, std::string_view end) {
 
 Result<> MeasurePeer(const std::string& name, StartPeer start, PeerSetup setup,
                      const store::Image& image, int rounds) {
-  const std::string parent = setup.directory;
-  for (const bool frozen : {false, true}) {
-    const TemporaryDirectory memory = TRY(TemporaryDirectory::Create(parent));
-    const TemporaryDirectory disk = TRY(TemporaryDirectory::Create(setup.options.state_directory));
-    setup.directory = memory.path();
-    setup.disk = disk.path() + "/disk";
-    setup.frozen = frozen;
-    const std::string original = Cat("/proc/", getpid(), "/fd/", image.disk.get());
-    TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}},
-                   After(kPeerPatience)));
-    if (truncate(setup.disk.c_str(), off_t{4} << 30) < 0) return Errno("grow ", setup.disk);
-    TRY(frozen ? RestoreFrozen(name, start, setup, image, 2 * rounds)
-               : ForkLive(name, start, setup, image, (rounds + 1) / 2));
-  }
-  return {};
+  TRY(WithOwnFiles(setup, image, [&](const PeerSetup& own) {
+    return ForkLive(name, start, own, image, (rounds + 1) / 2);
+  }));
+  setup.frozen = true;
+  return WithOwnFiles(std::move(setup), image, [&](const PeerSetup& own) {
+    return RestoreFrozen(name, start, own, image, 2 * rounds);
+  });
+}
+
+Result<> MeasurePeerIo(const std::string& name, StartPeer start, PeerSetup setup,
+                       const store::Image& image, int rounds) {
+  return WithOwnFiles(std::move(setup), image, [&](const PeerSetup& own) -> Result<> {
+    const auto peer = TRY(start(own, 0));
+    TRY(BootGuest(*peer, image));
+    return SampleIo(name + ".io", DialOf(*peer), TRY(LinkToHost(*peer)), rounds);
+  });
 }
 
 }  // namespace ramet::bench

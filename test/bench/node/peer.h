@@ -51,7 +51,13 @@ using StartPeer = Result<std::unique_ptr<Peer>> (*)(const PeerSetup& setup, int 
 Result<std::unique_ptr<Peer>> StartQemu(const PeerSetup& setup, int number);
 Result<std::unique_ptr<Peer>> StartFirecracker(const PeerSetup& setup, int number);
 
+// The tap that a peer's process makes, if its guest has a network.
+inline std::string PeerTap(int number) { return Cat("peer", number); }
+
 Result<> MeasurePeer(const std::string& name, StartPeer start, PeerSetup setup,
                      const store::Image& image, int rounds);
+// For a peer that makes a tap.
+Result<> MeasurePeerIo(const std::string& name, StartPeer start, PeerSetup setup,
+                       const store::Image& image, int rounds);
 
 }  // namespace ramet::bench

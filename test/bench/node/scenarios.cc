@@ -6,6 +6,8 @@
 
 #include "lib/base/file.h"
 #include "test/bench/node/host.h"
+#include "test/bench/node/io.h"
+#include "test/bench/node/meter.h"
 #include "test/bench/node/samples.h"
 
 namespace ramet::bench {
@@ -14,6 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kLargeGuestMebibytes = 1536;
+constexpr int kLargestGuestMebibytes = 32768;
 constexpr int kLargeDirtyMebibytes = 1024;
 // For a deleted VM's memory to come back, and for a new one to go quiet.
 constexpr auto kSettleTime = 3s;
@@ -28,7 +31,7 @@ void SampleCapture(const std::string& name, const vmm::Captured& capture) {
 
 // The dormant VMM has been made. Returns the child.
 Result<Vm> SampleFork(Rig& rig, const Vm& source, const std::string& name) {
-  Forked forked = TRY(rig.Fork(source, 1));
+  Forked forked = TRY(Metered(name + ".fork", [&] { return rig.Fork(source, 1); }));
   const husk::VmRecord child = forked.children[0]->record();
   Sample(name + ".fork_ms", forked.millis);
   Sample(name + ".restore_ms", Millis(child.vm().timings().restore_us()));
@@ -68,7 +71,8 @@ Result<> ForkAsItDirties(Rig& rig, int guest, int dirty, const std::string& name
   Sample(name + ".write_before_ms", TRY(Overwrite(source.dial())));
   TRY(fork(".fresh"));
   if (talk) Sample(name + ".read_after_ms", TRY(ReadBack(source.dial())));
-  const double write = TRY(Overwrite(source.dial()));
+  const auto overwrite = [&] { return Overwrite(source.dial()); };
+  const double write = TRY(talk ? overwrite() : Metered(name + ".write_after", overwrite));
   if (!talk) Sample(name + ".write_after_ms", write);
   return fork(".overwritten");
 }
@@ -125,6 +129,10 @@ Result<> MeasureLarge(Rig& rig, int rounds) {
   TRY(Allocate(source->dial(), kLargeDirtyMebibytes));
   SampleCapture("large.small_pages", TRY((*source)->Capture()).report);
   return {};
+}
+
+Result<> MeasureLargest(Rig& rig, int /*rounds*/) {
+  return ForkAsItDirties(rig, kLargestGuestMebibytes, kDirtyMebibytes, "largest", false);
 }
 
 Result<> MeasureWidth(Rig& rig, int rounds) {
@@ -192,6 +200,12 @@ Result<> MeasureRepeats(Rig& rig, int /*rounds*/) {
     }
   }
   return {};
+}
+
+Result<> MeasureIo(Rig& rig, int rounds) {
+  const Vm vm = TRY(rig.StartSource(kGuestMebibytes));
+  return SampleIo("io", vm.dial(), TRY(husk::Cidr::Parse(vm->record().vm().address())).base,
+                  rounds);
 }
 
 namespace {

@@ -61,15 +61,22 @@ Result<double> Ask(const Dial& guest, const std::string& what) {
 
 }  // namespace
 
-Result<std::string> Run(const Dial& guest, const std::vector<std::string>& argv) {
+Result<> Stream(const Dial& guest, const std::vector<std::string>& argv,
+                const std::function<void(std::string_view)>& take) {
   const Fd stream = TRY(Spawn(guest, argv));
-  for (std::string out, err;;) {
+  for (std::string err;;) {
     const agent::Response response = TRY(Next(stream).In(argv[0]));
-    out += response.output().out();
+    take(response.output().out());
     err += response.output().err();
     if (response.exited().code() != 0) return Fail(argv[0], " failed: ", Printable(err));
-    if (response.has_exited()) return out;
+    if (response.has_exited()) return {};
   }
+}
+
+Result<std::string> Run(const Dial& guest, const std::vector<std::string>& argv) {
+  std::string out;
+  TRY(Stream(guest, argv, [&](std::string_view bytes) { out += bytes; }));
+  return out;
 }
 
 Result<> Prepare(const Dial& guest) {

@@ -14,7 +14,10 @@ inline constexpr std::chrono::minutes kPatience(10);
 // Opens a stream to a guest's agent.
 using Dial = std::function<Result<Fd>()>;
 
-// The standard output of a command that succeeds.
+// Hands on the standard output of a command as it comes, and fails unless the command succeeds.
+Result<> Stream(const Dial& guest, const std::vector<std::string>& argv,
+                const std::function<void(std::string_view)>& take);
+// All of that output.
 Result<std::string> Run(const Dial& guest, const std::vector<std::string>& argv);
 
 // Starts a Python process with an empty heap, and leaves a mark in the guest's memory.

@@ -56,11 +56,13 @@ int main(int argc, char** argv) {
   builder.AddListeningPort(argv[3], ramet::rpc::ServerCredentials(argv[2]));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   const auto server = builder.RegisterService(&service).BuildAndStart();
-  const auto announcer = ramet::husk::Announcer::Start({.kubeconfig = argv[1],
-                                                        .lease_namespace = "ramet-system",
-                                                        .node_name = "stand-in",
-                                                        .address = argv[3],
-                                                        .problem = [] { return ""; }});
+  const auto announcer =
+      ramet::husk::Announcer::Start({.kubeconfig = argv[1],
+                                     .lease_namespace = "ramet-system",
+                                     .node_name = "stand-in",
+                                     .address = argv[3],
+                                     .problem = [] { return ""; },
+                                     .on_renewed = [](ramet::Clock::time_point) {}});
   if (!server || !announcer) return EXIT_FAILURE;
   server->Wait();
 }
