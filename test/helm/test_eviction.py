@@ -18,6 +18,8 @@ KUBELET_NOTICES_SECONDS = 35
 @pytest.fixture(scope="module", autouse=True)
 def installed():
     with lab.running("--helm", timeout=1200):
+        # A kubelet that can't measure its disk evicts nothing.
+        assert "ephemeral-storage" in api.call("GET", "/api/v1/nodes/node-1")["status"]["capacity"]
         yield
 
 
