@@ -67,9 +67,9 @@ test-helm: build
 	"$(RAMET_CACHE)/tools/bin/pytest" -v test/helm $(PYTEST_ARGS)
 
 soak: build
-	"$(RAMET_BUILD)/test/ramet-sim" $(SOAK_SCHEDULES)
 	"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak $(PYTEST_ARGS)
 	$(if $(PYTEST_ARGS),,"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak test/helm)
+	"$(RAMET_BUILD)/test/ramet-sim" $(SOAK_SCHEDULES)
 
 lint: build
 	@hack/lint

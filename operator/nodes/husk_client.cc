@@ -414,8 +414,12 @@ void HuskClient::Rollback(husk::RollbackRequest request) {
   const husk::Ref ref = request.start().ref();
   const std::string& id = ref.id();
   const std::string key = FailureKey(id, Operation::kRollback, request.token());
-  state_->StartOperation(ref, key, &HuskControl::Rollback, std::move(request),
-                         state_->VmReportedAgain(id));
+  // Not just any later report: until the token shows, the rollback could still be refused.
+  const auto shown = [state = state_.get(), id, token = request.token()] {
+    const auto now = Lookup(state->vms, id);
+    return !now || now->vm.state() == husk::Vm::ENDED || now->vm.rollback_token() == token;
+  };
+  state_->StartOperation(ref, key, &HuskControl::Rollback, std::move(request), shown);
 }
 
 void HuskClient::FetchVm(husk::FetchVmRequest request) {

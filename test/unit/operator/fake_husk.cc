@@ -258,10 +258,19 @@ Result<husk::Attempt> FakeHusk::Rollback(const husk::RollbackRequest& request,
                                          const husk::CallOptions&) {
   const husk::Attempt attempt = TRY(Begin("Rollback"));
   if (attempt.has_failure()) return attempt;
-  husk::Vm& vm = vms.at(request.start().ref().id());
+  husk::Vm vm = vms.at(request.start().ref().id());
+  const bool late = rollback_report_delay != Clock::duration::zero();
+  if (late) Put(vm);
   vm.set_rollback_token(request.token());
   vm.set_branch(request.start().branch().name());
-  Put(vm);
+  if (!late) {
+    Put(vm);
+    return attempt;
+  }
+  scheduler_.Spawn(process_, [this, vm] {
+    Sleep(rollback_report_delay);
+    Put(vm);
+  });
   return attempt;
 }
 

@@ -23,6 +23,8 @@ class FakeHusk final : public husk::HuskControl {
   std::map<std::string, husk::Failure::Reason> failures;
   std::map<std::string, Error> errors;
   Clock::duration boot_time = std::chrono::milliseconds(100);
+  // If it isn't zero, a rollback's VM is first reported as it was, and only this much later anew.
+  Clock::duration rollback_report_delay{};
   // Called as each call arrives, on the caller's thread.
   std::function<void()> on_call = [] {};
 

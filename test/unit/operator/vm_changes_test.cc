@@ -93,6 +93,20 @@ const Scenario kRollbackScenarios[] = {
        }
      },
      "Running Running"},
+    {"ThatIsReportedLateIsNotRefusedOnceItsBranchHasGone",
+     [](TestCluster& c) {
+       c.FromImage("it");
+       c.BranchOf("it", "saved");
+       c.husk().rollback_report_delay = 8s;
+       c.Annotate(kSandboxes, "it", kRollbackAnnotation, "saved/1");
+       c.Delete(kBranches, "saved");
+       EXPECT_EQ(c.Field("it", "/status/rollback"), "null");
+       Sleep(10s);
+       EXPECT_EQ(c.husk().calls["Rollback"], 1);
+       EXPECT_EQ(c.Field("it", "/status/rollback/request"), "saved/1");
+       EXPECT_EQ(c.Field("it", "/status/rollback/failure"), "null");
+     },
+     "Running Running"},
     {"ThatIsRefusedChangesNoCondition",
      [](TestCluster& c) {
        c.FromImage("it");
