@@ -40,7 +40,7 @@ Result<Top> MakeTop(const std::string& directory) {
 Disk::Disk(DiskState state, Top top) : state_(std::move(state)) { SetTop(std::move(top)); }
 
 void Disk::SetTop(Top top) {
-  top_ = std::make_shared<const Layer>(Layer{.fd = std::move(top.read)});
+  top_ = MakeLayer(std::move(top.read));
   top_writer_ = std::move(top.write);
 }
 
