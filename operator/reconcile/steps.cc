@@ -1,5 +1,8 @@
 #include "operator/reconcile/steps.h"
 
+#include <csignal>
+#include <cstdlib>
+
 namespace ramet::op {
 
 Step<HuskClientPtr> RequireHusk(ReconcileContext& ctx, const std::string& node_name) {
@@ -95,6 +98,11 @@ Step<> CheckBackoff(ReconcileContext& ctx, const HuskClient& node, const std::st
   if (left <= Clock::duration::zero()) return {};
   ctx.RequeueAfter(left);
   return failure;
+}
+
+void CrashIfAsked(std::string_view point) {
+  static const char* const asked = secure_getenv("RAMET_CRASH_AT");
+  if (asked != nullptr && asked == point) static_cast<void>(std::raise(SIGKILL));
 }
 
 }  // namespace ramet::op

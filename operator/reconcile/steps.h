@@ -41,4 +41,8 @@ struct RetryPolicy {
 Step<> CheckBackoff(ReconcileContext& ctx, const HuskClient& node, const std::string& id,
                     const RetryPolicy& policy, std::string_view token = "");
 
+// Kills the operator if RAMET_CRASH_AT names this point, which lies between a call to a husk and the
+// status that records it. Tests on real guests recover from that.
+void CrashIfAsked(std::string_view point);
+
 }  // namespace ramet::op

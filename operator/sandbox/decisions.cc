@@ -33,8 +33,9 @@ VmDecision DecideEnded(const VmObservation& seen) {
 // The stored phase Starting is what stops a lost VM from being started again, so it is normally
 // written at once. A child can do without it while its fork point is only in memory, since a husk
 // that has forgotten the VM has lost that too. A claim with no hooks has done nothing yet that
-// anybody could tell from a second start.
+// anybody could tell from a second start. But a fence opens only after that write.
 bool MayStartQuietly(const VmObservation& seen) {
+  if (seen.observed->vm.fence().state() != husk::Fence::OPEN) return false;
   const Spec& spec = seen.sandbox.spec;
   if (spec.source.from_pool) return spec.hooks.empty();
   return seen.sandbox.claims_to_be_child() && spec.source.from_sandbox && !seen.fork_point_saved;
@@ -126,7 +127,9 @@ VmDecision DecideVm(const VmObservation& seen) {
   if (state == husk::Vm::ENDED) return DecideEnded(seen);
   if (seen.busy && seen.sandbox.is_up())
     return {VmAction::kReport, Reason::kUnchanged, kBusyPollInterval};
-  if (state == husk::Vm::STARTING) return DecideStarting(seen);
+  const bool unconfirmed = seen.observed->vm.fence().state() == husk::Fence::UNCONFIRMED;
+  if (state == husk::Vm::STARTING || (unconfirmed && !seen.sandbox.is_up()))
+    return DecideStarting(seen);
 
   // A write that hands it to another node may have succeeded unseen, or may be on its way. Storing
   // another reason rules out both, and only then may it wake here.

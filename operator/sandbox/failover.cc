@@ -16,15 +16,6 @@ bool IsSuccessor(const Sandbox& sandbox, const husk::Vm& vm) {
   return vm.failover().count() > FailoversSoFar(sandbox.status);
 }
 
-// Zero with no policy.
-std::chrono::milliseconds PatienceOf(const SandboxContext& ctx) {
-  const Sandbox& sandbox = ctx.sandbox;
-  const auto policy = EffectiveSpecOf(sandbox, ctx.deps.cluster.GroupOf(sandbox).get()).checkpoint;
-  if (!policy) return {};
-  const auto given = kube::ParseDuration(policy->failover_after);
-  return given ? std::chrono::floor<std::chrono::milliseconds>(*given) : kNodeGrace;
-}
-
 // A node whose kubelet is alive still runs its VMs, as when only its husk is being upgraded. And a
 // husk that renews its Lease hasn't fenced them.
 bool IsGivenUp(SandboxContext& ctx, const HuskClient& node) {
@@ -117,6 +108,14 @@ std::vector<FoundVm> FindVms(const SandboxContext& ctx) {
 
 }  // namespace
 
+std::chrono::milliseconds PatienceOf(const SandboxContext& ctx) {
+  const Sandbox& sandbox = ctx.sandbox;
+  const auto policy = EffectiveSpecOf(sandbox, ctx.deps.cluster.GroupOf(sandbox).get()).checkpoint;
+  if (!policy) return {};
+  const auto given = kube::ParseDuration(policy->failover_after);
+  return given ? std::chrono::floor<std::chrono::milliseconds>(*given) : kNodeGrace;
+}
+
 Step<> FailOverIfLost(SandboxContext& ctx) {
   const Sandbox& sandbox = ctx.sandbox;
   if (!sandbox.status.checkpoint) return {};
@@ -153,12 +152,13 @@ Step<> FailOverIfLost(SandboxContext& ctx) {
     return node->connected() && node->Busy(sandbox.uid);
   };
   if (!found.empty() || std::ranges::any_of(ctx.deps.nodes.All(), is_busy)) return restoring;
-  const Step<> launched = LaunchFromCheckpoint(ctx, *checkpoint, PatienceOf(ctx));
+  const Step<> launched = LaunchFromCheckpoint(ctx, *checkpoint);
   return launched ? restoring : FailoverTrouble(ctx, launched.error());
 }
 
 Step<> SyncFence(SandboxContext& ctx, HuskClient& node) {
   const Sandbox& sandbox = ctx.sandbox;
+  if (sandbox.status.phase == Phase::kPending) return {};
   const auto observed = node.FindVm(sandbox.uid);
   if (!observed || node.capacity().revision() < husk::FENCES) return {};
   const husk::Fence& fence = observed->vm.fence();

@@ -7,8 +7,9 @@
 // while one does the sweep deletes neither.
 //
 // Only one of them serves at a time. The old VM's husk fences it when the Lease has gone unrenewed
-// for failoverAfter, which the operator waits for too, and a successor starts out fenced. A fence
-// is opened only under a status that names its node, and no longer says Restoring.
+// for failoverAfter, which the operator waits for too, and every new VM starts out fenced: a first
+// one too, since the operator may never hear of it again. A fence is opened only under a stored
+// status that names its node, and no longer says Restoring.
 #pragma once
 
 #include "operator/sandbox/context.h"
@@ -16,6 +17,9 @@
 namespace ramet::op {
 
 inline constexpr const char* kRestoredCondition = "Restored";
+
+// Its policy's failoverAfter, and zero with no policy.
+std::chrono::milliseconds PatienceOf(const SandboxContext& ctx);
 
 // For a Sandbox that has been Ready. Passes if its VM is there, or is to be waited for, or there is
 // no checkpoint to bring back.

@@ -1,8 +1,5 @@
 #include "operator/sandbox/fork_point.h"
 
-#include <csignal>
-#include <cstdlib>
-
 #include "operator/sandbox/from_branch.h"
 #include "operator/sandbox/group.h"
 
@@ -39,21 +36,13 @@ Outcome CaptureSource(SandboxContext& ctx) {
   return Outcome(Reason::kForking, Cat("Capturing Sandbox ", source->name, ".")).QuietIf(true);
 }
 
-// RAMET_CRASH_AT=after-capture kills the operator between a capture and the status that records it,
-// so that recovery from that can be tested on real guests.
-void CrashIfAsked() {
-  static const char* const step = secure_getenv("RAMET_CRASH_AT");
-  if (step != nullptr && std::string_view(step) == "after-capture")
-    static_cast<void>(std::raise(SIGKILL));
-}
-
 Step<> AdoptForkPoint(SandboxContext& ctx, const HuskClient& node,
                       const husk::ForkPoint& fork_point) {
   if (const SandboxPtr source = ctx.deps.cluster.SandboxWithUid(fork_point.source());
       source && ctx.sandbox.spec.node_selector.empty()) {
     ctx.status.node_selector = source->status.node_selector;
   }
-  CrashIfAsked();
+  CrashIfAsked("after-capture");
   ctx.status.node_name = node.name();
   if (fork_point.has_failure()) {
     ctx.status.fork_snapshot_taken =

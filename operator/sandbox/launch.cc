@@ -1,6 +1,7 @@
 #include "operator/sandbox/launch.h"
 
 #include "lib/control/shape.h"
+#include "operator/sandbox/failover.h"
 #include "operator/sandbox/fork_point.h"
 #include "operator/sandbox/from_branch.h"
 
@@ -66,6 +67,7 @@ Step<Origin> FromForkPoint(SandboxContext& ctx, const std::string& id) {
 // Offers the VM to each node that could take it, best first. Returns the one that has accepted it.
 Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
                                     husk::StartRequest& request) {
+  request.set_fence_after_ms(PatienceOf(ctx).count());
   const bool is_recent = request.has_failover() || request.has_rate_limits();
   Candidates candidates =
       ctx.RankNodes({.memory_bytes = origin.shape.memory_bytes(),
@@ -81,6 +83,7 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
       continue;
     }
     const Result<> started = node->Start(request);
+    CrashIfAsked("after-start");
     if (started) return node;
     if (started.error().code == EINVAL) return InvalidSpec(started.error());
     if (started.error().code != ENOSPC) return started.error();
@@ -110,15 +113,13 @@ Step<husk::StartRequest> PrepareStart(SandboxContext& ctx) {
 }
 
 // Its namespace's limits aren't asked, since it was admitted when it first started.
-Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint,
-                            std::chrono::milliseconds fence_after) {
+Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint) {
   const std::string& uid = checkpoint.uid;
   TRY(RequireBranch(ctx, uid));
   const std::vector<HuskClientPtr> holders = ctx.deps.nodes.NodesWithBranch(uid);
   if (holders.empty()) return Error{"the checkpoint's node has just gone"};
   husk::StartRequest request = TRY(MakeFailoverRequest(ctx.sandbox, checkpoint));
   *request.mutable_branch() = MakeBranchSource(ctx, uid, "");
-  request.set_fence_after_ms(fence_after.count());
   const Origin origin{
       OrEmpty(holders.front()->FindBranch(uid)).heritage().shape(),
       [&](const HuskClient& node) { return SnapshotAffinity(node, uid); },

@@ -10,8 +10,7 @@ namespace ramet::op {
 Step<bool> Launch(SandboxContext& ctx);
 
 // Passes once a husk has accepted a VM that is to take the place of the Sandbox's lost one.
-Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint,
-                            std::chrono::milliseconds fence_after);
+Step<> LaunchFromCheckpoint(SandboxContext& ctx, const Branch& checkpoint);
 
 // With all that the spec names read from its Secrets, and with no fork point or Branch yet.
 Step<husk::StartRequest> PrepareStart(SandboxContext& ctx);

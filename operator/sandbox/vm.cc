@@ -114,7 +114,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
       DecideVm(Observe(ctx, nullptr)).action == VmAction::kLaunch && TRY(Launch(ctx));
   if (sandbox.is_up()) TRY(FailOverIfLost(ctx));
   const HuskClientPtr node = TRY(RequireOwnHusk(ctx));
-  if (sandbox.is_up()) TRY(SyncFence(ctx, *node));
+  TRY(SyncFence(ctx, *node));
   const VmObservation seen = Observe(ctx, node.get());
   VmDecision decision = DecideVm(seen);
 

@@ -150,6 +150,7 @@ void Promises::OnSandbox(const op::SandboxPtr& before, const op::SandboxPtr& aft
   Past& past = pasts_[sandbox.name];
   past.remade |= !before && past.object;
   if (after) past.object = after;
+  if (!before) past.born_with_policy = sandbox.spec.checkpoint && !past.remade;
   past.had_policy |= sandbox.spec.checkpoint.has_value();
   if (sandbox.claims_to_be_child()) {
     Past& group = pasts_.at(sandbox.owner_name);
@@ -172,14 +173,18 @@ void Promises::OnSandbox(const op::SandboxPtr& before, const op::SandboxPtr& aft
   if (before->status != after->status) OnGroupStatus(*after, past);
 }
 
-// From now on it is on the timeline of the VM that has taken over, and on no other.
-void Promises::OnHandOver(const op::Sandbox& sandbox, Past& past) {
+void Promises::CheckAllFenced(const op::Sandbox& sandbox, const Past& past) {
   for (const Machine& machine : cluster_->machines()) {
     for (const auto& vmm : machine.vmms()) {
       if (vmm->serving() && vmm->guest()->sandbox == sandbox.name && !past.has_dropped_policy)
-        sim_.Violate("serves-once", sandbox.name, " is handed over unfenced on ", machine.name());
+        sim_.Violate("serves-once", sandbox.name, " gets a node, unfenced on ", machine.name());
     }
   }
+}
+
+// From now on it is on the timeline of the VM that has taken over, and on no other.
+void Promises::OnHandOver(const op::Sandbox& sandbox, Past& past) {
+  CheckAllFenced(sandbox, past);
   past.timelines.clear();
   for (const auto& [state, machine] : LiveStates()) {
     if (state->sandbox == sandbox.name && machine->name() == sandbox.status.node_name &&
@@ -195,6 +200,10 @@ void Promises::OnHandOver(const op::Sandbox& sandbox, Past& past) {
 
 void Promises::OnVmStatus(const op::Sandbox& before, const op::Sandbox& after, Past& past) {
   if (after.status.failover != before.status.failover) OnHandOver(after, past);
+  if (past.born_with_policy && before.status.phase == op::Phase::kPending &&
+      after.status.phase != op::Phase::kPending) {
+    CheckAllFenced(after, past);
+  }
   if (after.is_up() && !before.is_up()) {
     for (const auto& [state, machine] : LiveStates()) {
       if (state->sandbox != after.name || machine->name() != after.status.node_name) continue;

@@ -44,6 +44,7 @@ class Promises final : public GuestObserver, public ObjectObserver {
     bool remade = false;
     // Whether it, or its group, has ever had a checkpoint policy.
     bool had_policy = false;
+    bool born_with_policy = false;
     bool has_dropped_policy = false;
 
     // For a group: the captured state that its children start from, how many of those were deleted
@@ -57,6 +58,7 @@ class Promises final : public GuestObserver, public ObjectObserver {
   // The states that are the latest of their timelines, in VMs and in suspended guests' folders.
   std::vector<std::pair<const GuestState*, const Machine*>> LiveStates() const;
   void OnVmStatus(const op::Sandbox& before, const op::Sandbox& after, Past& past);
+  void CheckAllFenced(const op::Sandbox& sandbox, const Past& past);
   void OnHandOver(const op::Sandbox& sandbox, Past& past);
   void CheckFinal(const kube::Object& object, std::string_view reason);
   void CheckPullSecret(const op::Sandbox& sandbox);

@@ -81,6 +81,7 @@ Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup) {
   if (!micro_vm) return Fail("it was deleted");
   as.set_generation(record_.vm().generation());
   *as.mutable_interface() = micro_vm->network().interface();
+  TRY(ApplyFence());
   if (record_.has_egress()) {
     TRY(Because(Failure::START_FAILED, micro_vm->network().SetEgress(egress())));
   }

@@ -139,7 +139,7 @@ def protect(sandbox):
 
 
 class Witness:
-    """What the world outside has seen of a SERVER on the first node."""
+    """What the world outside has seen of a SERVER, by default on the first node."""
 
     def __init__(self, log):
         self._log = log
@@ -147,9 +147,9 @@ class Witness:
     def count(self, outcome):
         return self._log.read_text().splitlines().count(outcome)
 
-    def heard(self):
+    def heard(self, node=layout.ALL_NODES[0]):
         lines = map(str.split, self._log.read_text().splitlines())
-        return [int(words[1]) for words in lines if words[:-1] == [layout.ALL_NODES[0].address]]
+        return [int(words[1]) for words in lines if words[:-1] == [node.address]]
 
     def served(self):
         return self.count("answered"), len(self.heard())
@@ -160,11 +160,16 @@ class Witness:
 
 
 @contextlib.contextmanager
-def witnessed(sandbox, directory):
+def listening(directory, *url):
     (log := directory / "witness").touch()
-    script, url = Path(__file__).with_name("witness.py"), f"http://{endpoint(sandbox)}/name"
-    with lab.server("python3", script, *map(str, WITNESS), url, log):
-        witness = Witness(log)
+    script = Path(__file__).with_name("witness.py")
+    with lab.server("python3", script, *map(str, WITNESS), log, *url):
+        yield Witness(log)
+
+
+@contextlib.contextmanager
+def witnessed(sandbox, directory):
+    with listening(directory, f"http://{endpoint(sandbox)}/name") as witness:
         witness.await_more("answered", 1)
         sandbox.exec("sh", "-c", BEACON, "sh", *WITNESS, flags=["--detach"])
         lab.wait_for(witness.heard, "the guest's beacon")
@@ -212,6 +217,29 @@ def test_a_node_that_returns_serves_nothing_from_a_copy_that_was_replaced(ramet,
         lab.wait_for(lambda: lab.running_vms() == 0, "the old copy to be deleted")
         assert witness.served() == served
     lab.wait_for(lambda: fetch(endpoint(sandbox)), "the new copy to answer")
+
+
+def test_a_first_vm_that_the_operator_never_recorded_sends_nothing(ramet, tmp_path):
+    def started():
+        return lab.metric("ramet_phase_seconds_count", phase="start")
+
+    calls = "while sleep 0.5; do echo 1 | nc -w1 $0 $1; done"
+    spec = {"command": ["sh", "-c", calls, *map(str, WITNESS)], "network": SERVER["network"]}
+    start_on_first(ramet).delete()
+    before = started()
+    with listening(tmp_path) as witness:
+        with lab.cordon("node-2"):
+            lab.restart("operator", RAMET_CRASH_AT="after-start")
+            sandbox = ramet.start(lab.BUSYBOX, wait=False, checkpoint={"interval": "1h"}, **spec)
+            lab.wait_for(lambda: not lab.operator_is_running(), "the operator to die")
+        lab.wait_for(lambda: started() > before, "the VM to run")
+        time.sleep(10)
+        with lab.stopped("node-1"):
+            lab.restart("operator")
+            assert node_of(sandbox.wait_ready()) == "node-2"
+            lab.wait_for(lambda: witness.heard(layout.ALL_NODES[1]), "the second VM to call")
+        lab.wait_for(lambda: lab.running_vms() == 0, "the first VM to be deleted")
+        assert not witness.heard()
 
 
 def test_an_outage_of_the_api_server_fences_only_for_a_policy_and_loses_nothing(ramet, tmp_path):

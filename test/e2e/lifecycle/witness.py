@@ -1,4 +1,4 @@
-"""witness.py ADDRESS PORT URL LOG
+"""witness.py ADDRESS PORT LOG [URL]
 
 Runs in the lab's network. Asks for URL without end, and listens to guests at ADDRESS and PORT.
 Writes a line to LOG for each request, "answered" or "unanswered", and for each line that a guest
@@ -12,7 +12,7 @@ import threading
 import time
 import urllib.request
 
-address, port, url, path = sys.argv[1:]
+address, port, path, *urls = sys.argv[1:]
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -21,7 +21,7 @@ def note(line):
         log.write(line + "\n")
 
 
-def ask():
+def ask(url):
     # A node that is frozen has a queue of these connections when it goes on.
     try:
         with direct.open(url, timeout=5) as answer:
@@ -43,5 +43,6 @@ def listen(server):
 
 threading.Thread(target=listen, args=(socket.create_server((address, int(port))),)).start()
 while True:
-    threading.Thread(target=ask).start()
+    for each in urls:
+        threading.Thread(target=ask, args=(each,)).start()
     time.sleep(0.5)

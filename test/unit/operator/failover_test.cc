@@ -193,6 +193,14 @@ const Scenario kFenceScenarios[] = {
        EXPECT_EQ(FenceOn(c, 1).after_ms(), 0);
      },
      "Running Running"},
+    {"OpensWhileTheFirstVmIsStillStarting",
+     [](TestCluster& c) {
+       c.husk().boot_time = 1min;
+       c.FromImage("it", kPolicy);
+       EXPECT_EQ(c.husk().starts["it"].fence_after_ms(), 60'000);
+       EXPECT_EQ(FenceOn(c, 1).state(), husk::Fence::OPEN);
+     },
+     "Starting Starting"},
     {"IsNotAskedOfAnEarlierHusk",
      [](TestCluster& c) {
        c.husk().SetRevision(husk::FAILOVER_AND_RATE_LIMITS);
@@ -260,6 +268,30 @@ const Scenario kFenceScenarios[] = {
 };
 INSTANTIATE_TEST_SUITE_P(Fence, Reconciler, testing::ValuesIn(kFenceScenarios),
                          testing::PrintToStringParamName());
+
+TEST(Fence, KeepsAFirstVmThatNoStatusNamesFromServing) {
+  int strays = 0;
+  for (int call = 1; call < 8; ++call) {
+    SCOPED_TRACE(call);
+    TestCluster c(/*seed=*/call);
+    c.KillOperatorAtCall(call);
+    c.FromImage("it", kPolicy);
+    c.husk(1).SetOnline(false);
+    c.AddNode();
+    c.RestartOperator();
+    Sleep(2min);
+    if (c.husk(1).vms.empty() || c.husk(2).vms.empty()) continue;
+    ++strays;
+    EXPECT_EQ(FenceOn(c, 1).state(), husk::Fence::UNCONFIRMED);
+    EXPECT_EQ(FenceOn(c, 2).state(), husk::Fence::OPEN);
+    c.husk(1).SetOnline(true);
+    Sleep(5s);
+    EXPECT_EQ(c.husk(1).calls["SetFence"], 0);
+    EXPECT_EQ(c.CountVms(), 1);
+    EXPECT_EQ(c.State("it"), "Running Running");
+  }
+  EXPECT_GT(strays, 0);
+}
 
 TEST(Failover, HappensOnceWhereverTheOperatorDies) {
   for (int call = 1; call < 10; ++call) {
