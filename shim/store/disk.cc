@@ -12,6 +12,9 @@ namespace {
 // Bounded, since each extent costs the VMM about 100 bytes, and a guest can make one with every
 // write.
 constexpr size_t kMaxExtents = size_t{1} << 20;
+// From this size on, one call that allocates a write's blocks costs less than the node's file system
+// reserving them page by page. If it fails, so does the write.
+constexpr uint64_t kAllocateAheadBytes = 256 << 10;
 constexpr uint64_t kToleratedWaste = 64 * kMiB;
 
 Result<> ReadLayer(const Layer& layer, uint64_t offset, Scatter to) {
@@ -85,6 +88,9 @@ Result<> Disk::Write(uint64_t offset, const Scatter& from) {
 
 Result<> Disk::WriteTop(uint64_t offset, const Scatter& from) {
   if (state_.map.size() >= kMaxExtents) return Fail("the disk is too fragmented");
+  if (from.size() >= kAllocateAheadBytes) {
+    (void)fallocate(top_writer_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(from.size()));
+  }
   for (size_t done = 0; done < from.size();) {
     const Scatter rest = from.Part(done);
     const ssize_t count = TEMP_FAILURE_RETRY(pwritev(

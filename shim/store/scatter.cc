@@ -20,17 +20,21 @@ Scatter Scatter::Part(size_t offset, size_t size) const {
 
 bool Scatter::Read(void* to, size_t size) const {
   if (size > size_) return false;
-  for (const Scatter part = Part(0, size); const iovec& piece : part.pieces_) {
-    to = mempcpy(to, piece.iov_base, piece.iov_len);
+  for (auto piece = pieces_.begin(); size > 0; ++piece) {
+    const size_t part = std::min(size, piece->iov_len);
+    to = mempcpy(to, piece->iov_base, part);
+    size -= part;
   }
   return true;
 }
 
 bool Scatter::Write(const void* from, size_t size) const {
   if (size > size_) return false;
-  for (const Scatter part = Part(0, size); const iovec& piece : part.pieces_) {
-    std::memcpy(piece.iov_base, from, piece.iov_len);
-    from = static_cast<const char*>(from) + piece.iov_len;
+  for (auto piece = pieces_.begin(); size > 0; ++piece) {
+    const size_t part = std::min(size, piece->iov_len);
+    std::memcpy(piece->iov_base, from, part);
+    from = static_cast<const char*>(from) + part;
+    size -= part;
   }
   return true;
 }

@@ -1,6 +1,6 @@
 #include "shim/vmm/board.h"
 
-#include <sys/epoll.h>
+#include <linux/virtio_mmio.h>
 
 #include <array>
 
@@ -20,21 +20,27 @@ Board::Board(const Vm& vm, GuestView memory, Regulator& regulator)
       regulator_(regulator),
       serial_(Log, [&vm] { vm.Interrupt(kSerialIrq); }) {}
 
-Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, Fd tap,
+Result<Board::Wire> Board::Wire::Create(const Vm& vm, Fd tap) {
+  TRY(Net::OffloadTap(tap));
+  const uint64_t notify = kVirtioAddress + kNetSlot * kVirtioStride + VIRTIO_MMIO_QUEUE_NOTIFY;
+  Fd doorbell = TRY(vm.MakeDoorbell(notify, Net::kSendQueue));
+  return Wire{std::move(tap), std::move(doorbell)};
+}
+
+Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, Wire wire,
                                              std::deque<store::Disk>& disks, Regulator& regulator) {
   if (disks.size() > kMaxDisks) return Fail("a VM has at most ", kMaxDisks, " disks");
   std::unique_ptr<Board> board(new Board(vm, GuestView(memory.bytes()), regulator));
   board->epoll_ = TRY(Own(epoll_create1(EPOLL_CLOEXEC), "make an epoll"));
-  epoll_event timer{EPOLLIN | EPOLLET, {.ptr = nullptr}};
-  if (epoll_ctl(board->epoll_.get(), EPOLL_CTL_ADD, regulator.timer_fd(), &timer) < 0) {
-    return Errno("watch a timer");
-  }
+  TRY(board->Watch(regulator.timer_fd(), EPOLLIN | EPOLLET, &regulator));
 
   std::unique_ptr<Vsock> vsock = TRY(Vsock::Create());
   board->vsock_ = vsock.get();
   TRY(board->Plug(std::move(vsock)));
   TRY(board->Plug(std::make_unique<Rng>()));
-  TRY(board->Plug(std::make_unique<Net>(std::move(tap), regulator)));
+  TRY(board->Plug(std::make_unique<Net>(std::move(wire.tap), regulator)));
+  board->doorbell_ = std::move(wire.doorbell);
+  TRY(board->Watch(board->doorbell_.get(), EPOLLIN | EPOLLET, &board->slots_[kNetSlot]));
   TRY(board->Plug(std::make_unique<Balloon>([&memory](std::span<char> pages) {
     const uint64_t start = pages.data() - memory.bytes().data();
     memory.Discard({start, start + pages.size()});
@@ -47,10 +53,12 @@ Result<> Board::Plug(std::unique_ptr<Device> device) {
   const auto line = static_cast<uint32_t>(kFirstVirtioIrq + slots_.size());
   VirtioMmio& slot =
       slots_.emplace_back(std::move(device), memory_, [this, line] { vm_.Interrupt(line); });
-  epoll_event event{EPOLLIN | EPOLLET, {.ptr = &slot}};
-  if (slot.wake_fd() >= 0 && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, slot.wake_fd(), &event) < 0) {
-    return Errno("watch a device");
-  }
+  return slot.wake_fd() < 0 ? Result<>() : Watch(slot.wake_fd(), EPOLLIN | EPOLLET, &slot);
+}
+
+Result<> Board::Watch(int fd, uint32_t events, void* owner) const {
+  epoll_event event{events, {.ptr = owner}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) < 0) return Errno("watch a device");
   return {};
 }
 
@@ -75,14 +83,18 @@ void Board::Port(uint16_t port, std::span<uint8_t> data, bool write) {
 }
 
 void Board::ServeHost() {
-  std::array<epoll_event, 4> events;
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    if (event.data.ptr != nullptr) {
-      static_cast<VirtioMmio*>(event.data.ptr)->Kick();
-    } else {
-      regulator_.TimerExpired();
-      ServeDeferred();
+  for (bool yields = false; !yields;) {
+    std::array<epoll_event, 8> events;
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+      if (event.data.ptr == this) {
+        yields = true;
+      } else if (event.data.ptr == &regulator_) {
+        regulator_.TimerExpired();
+        ServeDeferred();
+      } else {
+        static_cast<VirtioMmio*>(event.data.ptr)->Kick();
+      }
     }
   }
 }
@@ -117,8 +129,8 @@ Result<> Board::Restore(const snapshot::Machine& state) {
     return Fail("the snapshot has ", state.devices_size(), " devices, not ", slots_.size());
   }
   serial_.Restore(state.serial());
-  // No queue needs a kick: a notification is served before its vCPU can stop, one that the guest
-  // has yet to send will still be sent, and no machine is captured with a request deferred.
+  // No queue needs a kick: every queue is served before a capture, and a notification that the
+  // guest has yet to send will still be sent.
   for (int i = 0; VirtioMmio & slot : slots_) TRY(slot.Restore(state.devices(i++)));
   return {};
 }

@@ -1,6 +1,8 @@
 // A machine's devices, at their addresses and interrupt lines.
 #pragma once
 
+#include <sys/epoll.h>
+
 #include <deque>
 
 #include "shim/store/disk.h"
@@ -13,23 +15,32 @@
 namespace ramet::vmm {
 
 // Requests are served on the thread of the vCPU that made them, so no other thread is woken, unless
-// the regulator defers them. Thread-safe.
+// the regulator defers them. Packets are the exception: the guest rings a doorbell for the host's
+// thread, and goes on adding to the queue. Thread-safe.
 class Board {
  public:
   // Keeps every device still.
   using Hold = std::vector<std::unique_lock<std::mutex>>;
 
-  static Result<std::unique_ptr<Board>> Create(const Vm& vm, GuestMemory& memory, Fd tap,
+  // The network device's ends on the host, which are made ahead of need.
+  struct Wire {
+    static Result<Wire> Create(const Vm& vm, Fd tap);
+
+    Fd tap;
+    Fd doorbell;
+  };
+
+  static Result<std::unique_ptr<Board>> Create(const Vm& vm, GuestMemory& memory, Wire wire,
                                                std::deque<store::Disk>& disks,
                                                Regulator& regulator);
 
   void Mmio(uint64_t address, std::span<uint8_t> data, bool write);
   void Port(uint16_t port, std::span<uint8_t> data, bool write);
 
-  // Readable when ServeHost has work: a packet on the tap, bytes for a vsock connection, or a
-  // deferred request.
-  int wake_fd() const { return epoll_.get(); }
+  // Serves packets, bytes for vsock connections and deferred requests, until one of the descriptors
+  // that YieldTo was given is readable.
   void ServeHost();
+  Result<> YieldTo(int fd) { return Watch(fd, EPOLLIN, this); }
   // Tries every deferred request again.
   void ServeDeferred();
   void ConnectToAgent(Fd socket);
@@ -42,12 +53,14 @@ class Board {
 
  private:
   Board(const Vm& vm, GuestView memory, Regulator& regulator);
+  Result<> Watch(int fd, uint32_t events, void* owner) const;
   Result<> Plug(std::unique_ptr<Device> device);
 
   const Vm& vm_;
   const GuestView memory_;
   Regulator& regulator_;
   Fd epoll_;
+  Fd doorbell_;
   Serial serial_;
   std::deque<VirtioMmio> slots_;
   Vsock* vsock_ = nullptr;

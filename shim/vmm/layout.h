@@ -32,6 +32,7 @@ inline constexpr uint16_t kSerialPort = 0x3f8;
 inline constexpr uint16_t kSleepPort = 0x600;
 
 // The virtio slots are vsock, rng, net, balloon, and then the disks.
+inline constexpr size_t kNetSlot = 2;
 inline constexpr size_t kFirstDiskSlot = 4;
 inline constexpr size_t kMaxDisks = 13;
 inline constexpr uint32_t kSerialIrq = 4;

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include "shim/vmm/boot/pvh.h"
-#include "shim/vmm/devices/net.h"
 #include "shim/vmm/freeze.h"
 #include "shim/vmm/log.h"
 
@@ -42,19 +41,19 @@ Result<Mapping> MapWhole(const Fd& file) {
 
 }  // namespace
 
-Machine::Machine(Vm vm, MemoryHost host, Fd tap, Fd halted, std::unique_ptr<Regulator> regulator)
+Machine::Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted, std::unique_ptr<Regulator> regulator)
     : vm_(std::move(vm)),
       host_(std::move(host)),
-      tap_(std::move(tap)),
+      wire_(std::move(wire)),
       halted_(std::move(halted)),
       regulator_(std::move(regulator)),
       processors_(vm_, *this) {}
 
 Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap) {
-  TRY(Net::OffloadTap(tap));
+  Board::Wire wire = TRY(Board::Wire::Create(vm, std::move(tap)));
   Fd halted = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   std::unique_ptr<Regulator> regulator = TRY(Regulator::Create());
-  std::unique_ptr<Machine> machine(new Machine(std::move(vm), std::move(host), std::move(tap),
+  std::unique_ptr<Machine> machine(new Machine(std::move(vm), std::move(host), std::move(wire),
                                                std::move(halted), std::move(regulator)));
   TRY(machine->processors_.Grow(1));
   return machine;
@@ -62,8 +61,8 @@ Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap)
 
 Result<std::vector<Range>> Machine::Assemble(const snapshot::Snapshot& snapshot,
                                              std::vector<store::Top> tops, std::vector<Fd>& fds) {
-  if (!tap_) return Fail("this VMM has been used");
-  Fd tap = std::move(tap_);
+  if (!wire_.tap) return Fail("this VMM has been used");
+  Board::Wire wire = std::move(wire_);
   const uint64_t size = snapshot.memory_bytes();
   if (size == 0 || size > kMaxMemoryBytes || size % kHugePageBytes != 0) {
     return Fail("a VM can't have ", size, " bytes of memory");
@@ -82,7 +81,7 @@ Result<std::vector<Range>> Machine::Assemble(const snapshot::Snapshot& snapshot,
   store::Patch patch = TRY(layers.Read(snapshot.patch(), size));
   TRY(memory_->Apply(patch));
   TRY(vm_.SetMemory(GuestView(memory_->bytes())));
-  board_ = TRY(Board::Create(vm_, *memory_, std::move(tap), disks_, *regulator_));
+  board_ = TRY(Board::Create(vm_, *memory_, std::move(wire), disks_, *regulator_));
   return std::move(patch.ranges);
 }
 

@@ -35,7 +35,7 @@ class Machine : private Bus {
   void Stop();
 
  private:
-  Machine(Vm vm, MemoryHost host, Fd tap, Fd halted, std::unique_ptr<Regulator> regulator);
+  Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted, std::unique_ptr<Regulator> regulator);
 
   // Returns the memory that the snapshot's patch has written.
   Result<std::vector<Range>> Assemble(const snapshot::Snapshot& snapshot,
@@ -59,7 +59,7 @@ class Machine : private Bus {
 
   const Vm vm_;
   MemoryHost host_;
-  Fd tap_;
+  Board::Wire wire_;
   const Fd halted_;
   const std::unique_ptr<Regulator> regulator_;
   Processors processors_;

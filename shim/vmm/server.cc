@@ -120,15 +120,15 @@ class Server {
 
 Result<> Serve(const Fd& listener, Machine& machine) {
   Server server(machine);
-  for (;;) {
-    Board* board = machine.board();
-    std::array<pollfd, 3> fds = {{{board != nullptr ? board->wake_fd() : -1, POLLIN, 0},
-                                  {listener.get(), POLLIN, 0},
-                                  {machine.halted_fd(), POLLIN, 0}}};
+  std::array<pollfd, 2> fds = {{{listener.get(), POLLIN, 0}, {machine.halted_fd(), POLLIN, 0}}};
+  for (Board* board = nullptr;;) {
+    if (board == nullptr && (board = machine.board()) != nullptr) {
+      for (const pollfd& each : fds) TRY(board->YieldTo(each.fd));
+    }
+    if (board != nullptr) board->ServeHost();
     TRY(Poll(fds, kNoDeadline));
-    if (board != nullptr && fds[0].revents != 0) board->ServeHost();
-    if (fds[1].revents != 0 && !server.Accept(listener)) return {};
-    if (fds[2].revents != 0) return {};
+    if (fds[0].revents != 0 && !server.Accept(listener)) return {};
+    if (fds[1].revents != 0) return {};
   }
 }
 

@@ -14,8 +14,6 @@ namespace {
 constexpr uint16_t kNetQueueSize = 256;
 // Ethernet's, and IPv4's and TCP's with all their options.
 constexpr size_t kMaxHeadersBytes = 14 + 60 + 60;
-// A frame of this size is likely to have more behind it.
-constexpr size_t kStreamingBytes = 16 << 10;
 
 }  // namespace
 
@@ -34,21 +32,14 @@ void Net::SetFeatures(uint64_t features) {
 }
 
 Result<> Net::Process(std::span<Virtqueue> queues) {
-  TRY(Transmit(queues[1]));
+  TRY(Transmit(queues[kSendQueue]));
   return Receive(queues[0]);
 }
 
 Result<> Net::Transmit(Virtqueue& queue) {
-  // A stream is left to the thread that serves the host. The guest goes on meanwhile, and adds to
-  // the queue with no more exits.
-  if (TRY(queue.Peek()) != nullptr && std::exchange(streaming_, false) && !regulator_.capturing()) {
-    regulator_.RetryAt(Clock::now());
-    return {};
-  }
   return Drain(queue, [&](const Chain& chain) -> Result<uint32_t> {
     if (regulator_.Throttle(regulator_.sent())) return Deferred();
     Send(chain.readable);
-    streaming_ |= chain.readable.size() >= kStreamingBytes;
     return 0;
   });
 }
@@ -92,7 +83,7 @@ Result<> Net::Receive(Virtqueue& queue) {
     tap_readable_ = size > 0;
     if (std::cmp_less(size, sizeof header)) continue;
     regulator_.Charge(regulator_.received(), size - sizeof header);
-    TRY(Deliver(queue, header, size));
+    Deliver(queue, header, size);
   }
   return {};
 }
@@ -100,37 +91,40 @@ Result<> Net::Receive(Virtqueue& queue) {
 Result<bool> Net::GatherBuffers(Virtqueue& queue, std::vector<iovec>& room) const {
   const size_t wanted = sizeof(NetHeader) + (tap_offloads_ ? kMaxUncutFrameBytes : kMaxFrameBytes);
   const size_t most = Has(kMergeBuffers) ? queue.state().size() : 1;
-  size_t bytes = 0;
-  for (size_t i = 0; i == 0 || (i < most && bytes < wanted); ++i) {
-    const Chain* chain = TRY(queue.Peek(i));
-    if (chain == nullptr) return false;
-    const Scatter& buffer = chain->writable;
-    if (buffer.size() < sizeof(NetHeader)) return Fail("a network buffer is too small");
-    const auto add = [&](const Scatter& part) {
-      for (const iovec& piece : part.pieces()) room.push_back(piece);
-    };
-    i == 0 ? add(buffer.Part(sizeof(NetHeader))) : add(buffer);
-    if (room.size() > IOV_MAX) return Fail("a packet's buffers are in too many pieces");
-    bytes += buffer.size();
+  for (size_t count = queue.peeked().size(); count < most && queue.peeked_room() < wanted; ++count) {
+    if (TRY(queue.Peek(count)) == nullptr) return false;
+  }
+  for (const Chain& chain : queue.peeked()) {
+    if (chain.writable.size() < sizeof(NetHeader)) return Fail("a network buffer is too small");
+    for (const iovec& piece : chain.writable.pieces()) room.push_back(piece);
+  }
+  if (room.size() > IOV_MAX) return Fail("a packet's buffers are in too many pieces");
+  // The header goes to the VMM's own memory first.
+  auto piece = room.begin() + 1;
+  for (size_t left = sizeof(NetHeader); left > 0; ++piece) {
+    const size_t part = std::min(left, piece->iov_len);
+    *piece = {static_cast<char*>(piece->iov_base) + part, piece->iov_len - part};
+    left -= part;
   }
   return true;
 }
 
-Result<> Net::Deliver(Virtqueue& queue, NetHeader header, size_t size) const {
+void Net::Deliver(Virtqueue& queue, NetHeader header, size_t size) const {
   if (!Has(kReceiveChecksum | kReceiveTcp4)) {
     // It was in the tap before the driver declined the offloads.
-    if ((header.flags & NetHeader::kNeedsChecksum) != 0 || header.segmentation != 0) return {};
+    if ((header.flags & NetHeader::kNeedsChecksum) != 0 || header.segmentation != 0) return;
     header = {};
   }
   header.buffers = 0;
-  for (size_t held = 0; held < size;) held += TRY(queue.Peek(header.buffers++))->writable.size();
-  TRY(queue.Peek())->writable.Write(&header, sizeof header);
+  size_t held = 0;
+  for (auto chain = queue.peeked().begin(); held < size; ++chain, ++header.buffers)
+    held += chain->writable.size();
+  queue.peeked().front().writable.Write(&header, sizeof header);
   while (size > 0) {
-    const size_t part = std::min(size, TRY(queue.Peek())->writable.size());
+    const size_t part = std::min(size, queue.peeked().front().writable.size());
     queue.Complete(part);
     size -= part;
   }
-  return {};
 }
 
 }  // namespace ramet::vmm

@@ -17,6 +17,7 @@ class Net : public Device {
   static constexpr uint64_t kMergeBuffers = 1 << 15;
   static constexpr uint64_t kFeatures =
       kSendChecksum | kSendTcp4 | kReceiveChecksum | kReceiveTcp4 | kMergeBuffers;
+  static constexpr uint32_t kSendQueue = 1;
 
   // Has the host leave checksums and segmentation undone. It takes a lock that the whole node
   // shares, so it is done ahead, and undone at most once, for a driver that needs that.
@@ -40,14 +41,13 @@ class Net : public Device {
   // Adds enough of the guest's buffers for any packet to `room`. False if it has too few as yet.
   Result<bool> GatherBuffers(Virtqueue& queue, std::vector<iovec>& room) const;
   // Completes the buffers that a packet of `size` bytes, with its header, has been read into.
-  Result<> Deliver(Virtqueue& queue, NetHeader header, size_t size) const;
+  void Deliver(Virtqueue& queue, NetHeader header, size_t size) const;
 
   const Fd tap_;
   Regulator& regulator_;
   uint64_t features_ = 0;
   bool tap_offloads_ = true;
   bool tap_readable_ = true;
-  bool streaming_ = false;
   // Kept only for its capacity.
   std::vector<iovec> packet_;
 };

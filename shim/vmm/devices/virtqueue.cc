@@ -30,6 +30,7 @@ Result<> Virtqueue::Configure(const snapshot::Queue& state, bool event_index) {
   state_.set_ready(false);
   event_index_ = event_index;
   walked_.clear();
+  walked_room_ = 0;
   unpublished_ = 0;
   if (!state.ready()) return {};
 
@@ -66,6 +67,7 @@ Result<const Chain*> Virtqueue::WalkTo(size_t position) {
       walked_.pop_back();
       return whole.error();
     }
+    walked_room_ += chain.writable.size();
   }
   return &walked_[position];
 }
@@ -92,6 +94,7 @@ Result<> Virtqueue::Walk(Chain& chain) const {
 
 void Virtqueue::Complete(uint32_t written) {
   const std::array<uint32_t, 2> entry = {walked_.front().head, written};
+  walked_room_ -= walked_.front().writable.size();
   walked_.pop_front();
   std::memcpy(&used_[kRing + kUsedEntryWords * (state_.next_used() % state_.size())], &entry,
               sizeof entry);

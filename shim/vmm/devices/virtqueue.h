@@ -33,6 +33,9 @@ class Virtqueue {
   Result<const Chain*> Peek(size_t position = 0) {
     return position < walked_.size() ? &walked_[position] : WalkTo(position);
   }
+  // All that have been peeked at, and how much can be written to them.
+  const std::deque<Chain>& peeked() const { return walked_; }
+  size_t peeked_room() const { return walked_room_; }
   // Ends the first request, which has been peeked at.
   void Complete(uint32_t written);
   // Shows the guest all that has been completed, at once. Returns whether it wants an interrupt.
@@ -48,6 +51,7 @@ class Virtqueue {
   bool event_index_ = false;
   // The first requests, so that each is walked only once. It is no part of the state.
   std::deque<Chain> walked_;
+  size_t walked_room_ = 0;
   uint32_t unpublished_ = 0;
   const char* descriptors_ = nullptr;
   // Both begin with their flags and their index.

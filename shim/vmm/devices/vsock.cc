@@ -37,7 +37,7 @@ DeviceInfo Vsock::Info() const {
 void Vsock::Connect(Fd socket, uint32_t guest_port) {
   if (connections_.size() >= kMaxConnections) return;
   while (connections_.contains(next_port_)) ++next_port_;
-  epoll_event event{EPOLLIN | EPOLLOUT | EPOLLET, {.u32 = next_port_}};
+  epoll_event event{EPOLLIN | EPOLLET, {.u32 = next_port_}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket.get(), &event) < 0) return;
   connections_[next_port_++] = {.socket = std::move(socket), .guest_port = guest_port};
 }
@@ -125,7 +125,11 @@ void Vsock::Flush(Connections::iterator it) {
     backlog.erase(0, Forward(connection, {backlog.data(), backlog.size()}));
     if (backlog.empty()) backlog.shrink_to_fit();
   }
-  if (connection.guest_done && backlog.empty()) Close(it);
+  if (connection.guest_done && backlog.empty()) return Close(it);
+  // Only while it matters, since a socket says that it has room each time that the host reads.
+  if (std::exchange(connection.awaits_room, !backlog.empty()) == !backlog.empty()) return;
+  epoll_event event{EPOLLIN | EPOLLET | (backlog.empty() ? 0U : EPOLLOUT), {.u32 = it->first}};
+  epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, connection.socket.get(), &event);
 }
 
 void Vsock::Close(Connections::iterator it) {

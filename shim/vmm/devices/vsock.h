@@ -46,6 +46,7 @@ class Vsock : public Device {
     uint32_t guest_consumed = 0;
     // From the guest, waiting for room in the socket.
     std::string backlog;
+    bool awaits_room = false;
     uint32_t forwarded = 0;
     uint32_t forwarded_told = 0;
     bool owes_credit = false;

@@ -1,6 +1,7 @@
 #include "shim/vmm/kvm/vm.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 
 #include "shim/vmm/kvm/ioctl.h"
 
@@ -27,6 +28,17 @@ Result<> Vm::SetMemory(const GuestView& memory) const {
     if (!ram.empty()) TRY(Ioctl(fd_, KVM(SET_USER_MEMORY_REGION), &region));
   }
   return {};
+}
+
+Result<Fd> Vm::MakeDoorbell(uint64_t address, uint32_t value) const {
+  Fd bell = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
+  const kvm_ioeventfd request{.datamatch = value,
+                              .addr = address,
+                              .len = sizeof value,
+                              .fd = bell.get(),
+                              .flags = KVM_IOEVENTFD_FLAG_DATAMATCH};
+  TRY(Ioctl(fd_, KVM(IOEVENTFD), &request));
+  return bell;
 }
 
 void Vm::Interrupt(uint32_t line) const {

@@ -15,6 +15,8 @@ class Vm {
   const Fd& system() const { return system_; }
   const Fd& fd() const { return fd_; }
 
+  // An eventfd that KVM signals, without leaving the kernel, when the guest writes that value there.
+  Result<Fd> MakeDoorbell(uint64_t address, uint32_t value) const;
   Result<> SetMemory(const GuestView& memory) const;
   // An edge. It is in the interrupt controllers' state when this returns. Thread-safe.
   void Interrupt(uint32_t line) const;

@@ -16,9 +16,10 @@ Result<MemoryHost> MemoryHost::Open() {
   return host;
 }
 
-GuestMemory::GuestMemory(Fd pagemap, Mapping mapping, FatalHandler fatal, ForkLimits limits)
+GuestMemory::GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHandler fatal, ForkLimits limits)
     : pagemap_(std::move(pagemap)),
       mapping_(std::move(mapping)),
+      scratch_(std::move(scratch)),
       fatal_(std::move(fatal)),
       limits_(limits) {}
 
@@ -26,8 +27,9 @@ Result<std::unique_ptr<GuestMemory>> GuestMemory::Create(MemoryHost host, uint64
                                                          ExtentMap inherited, FatalHandler fatal,
                                                          ForkLimits limits) {
   Mapping mapping = TRY(Mapping::Reserve(size));
+  Mapping scratch = TRY(Mapping::Reserve(limits.pause_bytes));
   std::unique_ptr<GuestMemory> memory(
-      new GuestMemory(std::move(host.pagemap), std::move(mapping), std::move(fatal), limits));
+      new GuestMemory(std::move(host.pagemap), std::move(mapping), std::move(scratch), std::move(fatal), limits));
   if (host.userfaultfd) {
     memory->pager_ =
         TRY(Pager::Start(std::move(host.userfaultfd), memory->mapping_, memory->fatal_));
@@ -119,7 +121,7 @@ bool GuestMemory::Collapse(Range huge_page) {
 }
 
 Result<GuestMemory::Supplies> GuestMemory::PrepareFork() const {
-  Supplies supplies{TRY(StagingBuffer::Create(mapping_.size(), limits_))};
+  Supplies supplies{TRY(StagingBuffer::Create(mapping_.size(), scratch_))};
   supplies.own = TRY(MakeMemfd("ramet-own", mapping_.size()));
   supplies.later = TRY(MakeMemfd("ramet-runs", mapping_.size()));
   supplies.later_writer = TRY(Duplicate(supplies.later.get()));

@@ -87,7 +87,7 @@ class GuestMemory {
   Result<MemoryUsage> Usage() const;
 
  private:
-  GuestMemory(Fd pagemap, Mapping mapping, FatalHandler fatal, ForkLimits limits);
+  GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHandler fatal, ForkLimits limits);
 
   std::vector<Range> OwnRanges() const { return inherited_.Holes({0, mapping_.size()}); }
   std::vector<Range> InheritedRanges() const {
@@ -102,6 +102,7 @@ class GuestMemory {
 
   const Fd pagemap_;
   const Mapping mapping_;
+  const Mapping scratch_;
   const FatalHandler fatal_;
   const ForkLimits limits_;
   std::unique_ptr<Pager> pager_;

@@ -10,7 +10,8 @@ namespace ramet::vmm {
 
 class StagingBuffer {
  public:
-  static Result<StagingBuffer> Create(uint64_t memory_bytes, const ForkLimits& limits);
+  // `scratch` has room for a plan's `now`, and is this buffer's until Flush.
+  static Result<StagingBuffer> Create(uint64_t memory_bytes, const Mapping& scratch);
 
   // Copies the plan's `patch` and `now`, and returns the first.
   store::Patch Take(const Mapping& memory, const CopyPlan& plan);
@@ -20,11 +21,12 @@ class StagingBuffer {
   Result<> Flush();
 
  private:
-  StagingBuffer(Mapping buffer, LayerRef patch, LayerRef layer)
-      : buffer_(std::move(buffer)), patch_(std::move(patch)), layer_(std::move(layer)) {}
+  StagingBuffer(Mapping window, const Mapping& scratch, LayerRef patch, LayerRef layer)
+      : window_(std::move(window)), scratch_(scratch), patch_(std::move(patch)), layer_(std::move(layer)) {}
 
-  // The patch's file, and behind it the pages for the layer.
-  std::optional<Mapping> buffer_;
+  // Of the patch's file.
+  std::optional<Mapping> window_;
+  const Mapping& scratch_;
   LayerRef patch_;
   LayerRef layer_;
   std::vector<Range> ranges_;

@@ -91,23 +91,6 @@ TEST_F(Offloads, TheHostCutsTcpByAHeaderThatIsNotTheGuests) {
   EXPECT_EQ(Send(lying, frame), Packet(kCut, frame));
 }
 
-TEST_F(Offloads, AStreamIsSentFromTheHostsThreadUnlessACaptureHasBegun) {
-  driver.Start(2, true, Net::kFeatures);
-  const std::string frame = TcpFrame(40'000);
-  const auto offer_again = [&] {
-    driver.Offer(1, {{256 << 10, static_cast<uint32_t>(sizeof kCut + frame.size())}});
-  };
-  Send(kCut, frame);
-  offer_again();
-  EXPECT_EQ(driver.completed(1), 1);
-  EXPECT_TRUE(Poll(regulator->timer_fd(), POLLIN, After(std::chrono::seconds(10))));
-  driver.mmio().Kick();
-  EXPECT_EQ(driver.completed(1), 2);
-  const Regulator::Capturing capturing(*regulator);
-  offer_again();
-  EXPECT_EQ(driver.completed(1), 3);
-}
-
 TEST_F(Offloads, NothingElseIsCut) {
   driver.Start(2, true, Net::kFeatures);
   const std::string frame = TcpFrame(4000);
