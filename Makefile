@@ -67,6 +67,7 @@ test-helm: build
 	"$(RAMET_CACHE)/tools/bin/pytest" -v test/helm $(PYTEST_ARGS)
 
 soak: build
+	@hack/setup --soak
 	"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak $(PYTEST_ARGS)
 	$(if $(PYTEST_ARGS),,"$(RAMET_CACHE)/tools/bin/pytest" -v -m soak test/helm)
 	"$(RAMET_BUILD)/test/ramet-sim" $(SOAK_SCHEDULES)

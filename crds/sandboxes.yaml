@@ -70,14 +70,11 @@ spec:
             metadata: {type: object}
             spec:
               description: >-
-                What to run. Only network, ports, checkpoint, suspend, idleTimeout, ttl,
+                What to run. Only resources, network, ports, checkpoint, suspend, idleTimeout, ttl,
                 ttlSecondsAfterFinished, forkPointRetention and the number of replicas can change.
               type: object
               required: [source]
               x-kubernetes-validations:
-                - rule: has(self.source.image) || !has(self.resources)
-                  fieldPath: .resources
-                  message: resources goes with source.image only; a fork has its source's
                 - rule: has(self.source.image) || !has(self.command)
                   fieldPath: .command
                   message: command goes with source.image only; a fork carries on its source's
@@ -94,8 +91,8 @@ spec:
                   fieldPath: .replicas
                   message: replicas can't be added or removed; fork this Sandbox into a new group
                 # A field's own rule is skipped when the field is added or removed.
-                - rule: has(self.resources) == has(oldSelf.resources)
-                  message: resources is immutable
+                - rule: has(self.restartPolicy) == has(oldSelf.restartPolicy)
+                  message: restartPolicy is immutable
                 - rule: has(self.command) == has(oldSelf.command)
                   message: command is immutable
                 - rule: has(self.volumes) == has(oldSelf.volumes)
@@ -162,47 +159,54 @@ spec:
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 resources:
                   description: >-
-                    The size of the VM, with source.image only. The default is 1 vCPU, 512Mi of
-                    memory and 4Gi of disk.
+                    The size of the VM. The default is its source's, or for an image 1 vCPU, 512Mi of
+                    memory and 4Gi of disk. Memory and disk can grow while it runs, and vCPUs at a restart.
                   type: object
-                  x-kubernetes-validations:
-                    - {rule: self == oldSelf, message: resources is immutable}
                   properties:
                     cpu:
                       description: The number of vCPUs, 1 to 8. A fraction such as 500m is rounded up.
                       x-kubernetes-int-or-string: true
                       maxLength: 32
-                      default: 1
                       x-kubernetes-validations:
                         - rule: >-
                             isQuantity(string(self)) &&
                             quantity(string(self)).isGreaterThan(quantity('0')) &&
                             !quantity(string(self)).isGreaterThan(quantity('8'))
                           message: cpu must be a number of vCPUs from 1 to 8
+                        - rule: >-
+                            !isQuantity(string(self)) ||
+                            !quantity(string(self)).isLessThan(quantity(string(oldSelf)))
+                          message: cpu can only grow; start a new Sandbox for a smaller machine
                     memory:
                       description: The guest's RAM, 128Mi to 32Gi, rounded up to a multiple of 2Mi.
                       x-kubernetes-int-or-string: true
                       maxLength: 32
-                      default: 512Mi
                       x-kubernetes-validations:
                         - rule: >-
                             isQuantity(string(self)) &&
                             !quantity(string(self)).isLessThan(quantity('128Mi')) &&
                             !quantity(string(self)).isGreaterThan(quantity('32Gi'))
                           message: memory must be from 128Mi to 32Gi, with a unit of Mi, Gi, M or G
+                        - rule: >-
+                            !isQuantity(string(self)) ||
+                            !quantity(string(self)).isLessThan(quantity(string(oldSelf)))
+                          message: memory can only grow; start a new Sandbox for a smaller machine
                     disk:
                       description: >-
                         The size of the root file system, image included, 64Mi to 1Ti. Only what is
                         written takes space on the node.
                       x-kubernetes-int-or-string: true
                       maxLength: 32
-                      default: 4Gi
                       x-kubernetes-validations:
                         - rule: >-
                             isQuantity(string(self)) &&
                             !quantity(string(self)).isLessThan(quantity('64Mi')) &&
                             !quantity(string(self)).isGreaterThan(quantity('1Ti'))
                           message: disk must be from 64Mi to 1Ti, with a unit of Mi, Gi, M or G
+                        - rule: >-
+                            !isQuantity(string(self)) ||
+                            !quantity(string(self)).isLessThan(quantity(string(oldSelf)))
+                          message: disk can only grow; start a new Sandbox for a smaller machine
                 command:
                   description: >-
                     The program to start and its arguments, with source.image only. No shell is
@@ -214,6 +218,14 @@ spec:
                   minItems: 1
                   maxItems: 256
                   items: {type: string, maxLength: 131071}
+                restartPolicy:
+                  description: >-
+                    When the command is started again after it exits. Unless it is Never, a guest that
+                    stops also boots again from its disk. The default is its source's, or else Never.
+                  type: string
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: restartPolicy is immutable}
+                  enum: [Never, OnFailure, Always]
                 imagePullSecrets:
                   description: >-
                     Secrets of type kubernetes.io/dockerconfigjson for pulling source.image. They
@@ -648,13 +660,13 @@ spec:
                   type: integer
                   format: int64
                 phase:
-                  description: Where it is in its life. Terminated and Failed are final.
+                  description: Where it is in its life. Terminated is final, and so is Failed but for a restart.
                   type: string
                   enum: [Pending, Starting, Running, Suspended, Terminated, Failed]
                 conditions:
                   description: >-
                     Ready; Checkpointed, with a checkpoint policy; and while they hold Reconciling,
-                    Stalled, Restored, Rejected and SecretsInherited.
+                    Stalled, ResizePending, Rebooted, Restored, Rejected and SecretsInherited.
                   type: array
                   maxItems: 16
                   x-kubernetes-list-type: map
@@ -752,6 +764,33 @@ spec:
                 exitCode:
                   description: Set once the command has exited; 128 plus the number of a fatal signal.
                   type: integer
+                restartCount: {description: How often the command has been started again., type: integer}
+                reboot:
+                  description: The times that the guest has booted again from its disk.
+                  type: object
+                  properties:
+                    count: {description: How often it has done so., type: integer}
+                    time: {description: When it last did., type: string, format: date-time}
+                    cause: {description: Why its VM had stopped., type: string}
+                    request:
+                      description: The latest value of the annotation ramet.dev/restart that has been answered.
+                      type: string
+                    failure:
+                      description: Why that was refused.
+                      type: object
+                      properties:
+                        reason: *reason
+                        message: *message
+                keepsDisk:
+                  description: Its VM has stopped, and it can be restarted or made a Branch.
+                  type: boolean
+                resources:
+                  description: The size that the VM has.
+                  type: object
+                  properties:
+                    cpu: {description: The number of vCPUs., type: string}
+                    memory: {description: The guest's RAM., type: string}
+                    disk: {description: The size of the root file system., type: string}
                 incidents:
                   description: The first time that the guest met each of its own limits. It runs on.
                   type: array

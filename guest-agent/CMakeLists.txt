@@ -13,6 +13,10 @@ set(initramfs ${PROJECT_BINARY_DIR}/guest/initramfs.cpio)
 add_custom_command(OUTPUT ${initramfs} DEPENDS ramet-agent ${PROJECT_SOURCE_DIR}/hack/initramfs
                    COMMAND ${CMAKE_COMMAND} -E env RAMET_CACHE=${RAMET_CACHE}
                            ${PROJECT_SOURCE_DIR}/hack/initramfs $<TARGET_FILE:ramet-agent> ${initramfs})
-add_custom_target(initramfs ALL DEPENDS ${initramfs})
+set(modules ${PROJECT_BINARY_DIR}/guest/modules.ext4)
+add_custom_command(OUTPUT ${modules} DEPENDS ${PROJECT_SOURCE_DIR}/hack/modules-disk
+                   COMMAND ${CMAKE_COMMAND} -E env RAMET_CACHE=${RAMET_CACHE}
+                           ${PROJECT_SOURCE_DIR}/hack/modules-disk ${modules})
+add_custom_target(initramfs ALL DEPENDS ${initramfs} ${modules})
 
 ramet_unit_test(agent DEPS agent_server protobuf-lite)

@@ -8,8 +8,8 @@
 #include "guest-agent/base/log.h"
 #include "guest-agent/helpers/helper.h"
 #include "guest-agent/server/server.h"
-#include "guest-agent/system/init.h"
 #include "guest-agent/system/linux_machine.h"
+#include "guest-agent/system/modules.h"
 
 namespace ramet::guest {
 namespace {
@@ -28,7 +28,7 @@ Result<Fd> Listen() {
 
 Result<> Run() {
   if (getpid() != 1) return Fail("this program is the init of a Ramet guest, and must be PID 1");
-  TRY(LoadModules());
+  TRY(LoadDrivers());
   const Fd listener = TRY(Listen());
 
   const auto loop = TRY(EventLoop::Create());

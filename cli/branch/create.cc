@@ -51,7 +51,7 @@ class BranchCreate : public Command {
     if (dry_run_) return PrintManifest(std::move(manifest), globals);
 
     const Cluster cluster = TRY(globals.Connect());
-    TRY(GetLiveSandbox(cluster, source));
+    TRY(GetSandboxWithDisk(cluster, source));
     const kube::Json created = TRY(CreateBranch(cluster, manifest));
     TRY(ReportBranch(globals, TRY(Await(cluster, kBranches, created, deadline))));
     return 0;

@@ -43,6 +43,12 @@ Result<Json> GetLiveSandbox(const Cluster& cluster, const std::string& name) {
   return sandbox;
 }
 
+Result<Json> GetSandboxWithDisk(const Cluster& cluster, const std::string& name) {
+  Json sandbox = TRY(GetSandbox(cluster, name));
+  if (!kube::BoolAt(sandbox, {"status", "keepsDisk"})) TRY(CheckLive(cluster, sandbox));
+  return sandbox;
+}
+
 Result<> CheckLive(const Cluster& cluster, const Json& sandbox) {
   const std::string name = StringAt(sandbox, {"metadata", "name"});
   if (!At(sandbox, {"spec", "replicas"}).is_null()) {
@@ -78,8 +84,12 @@ const Json& ConditionOf(const Json& sandbox, std::string_view type) {
 std::string DescribeState(const Json& sandbox) {
   const Json& ready = ConditionOf(sandbox, "Ready");
   if (ready.is_null()) return "Pending: ramet-operator has not acted on it yet";
+  return DescribeCause(ready);
+}
+
+std::string DescribeCause(const Json& cause) {
   // A message can quote a guest's output, which mustn't drive the terminal.
-  return Printable(Cat(StringAt(ready, {"reason"}), ": ", StringAt(ready, {"message"})), 4096);
+  return Printable(Cat(StringAt(cause, {"reason"}), ": ", StringAt(cause, {"message"})), 4096);
 }
 
 bool HasEnded(const Json& sandbox) {

@@ -29,6 +29,9 @@ Result<kube::Json> GetSandbox(const Cluster& cluster, const std::string& name);
 // Fails for a group, which has no VM, and for a sandbox whose VM has ended. It may be starting.
 Result<kube::Json> GetLiveSandbox(const Cluster& cluster, const std::string& name);
 
+// The same, or one that has failed and keeps its disk.
+Result<kube::Json> GetSandboxWithDisk(const Cluster& cluster, const std::string& name);
+
 // Makes GetLiveSandbox's checks on a sandbox that has been read already.
 Result<> CheckLive(const Cluster& cluster, const kube::Json& sandbox);
 // Leaves groups out, and sorts by NaturalOrder. `labels` is a selector, or empty.
@@ -39,6 +42,8 @@ const kube::Json& ConditionOf(const kube::Json& sandbox, std::string_view type);
 
 // The reason and message of its Ready condition.
 std::string DescribeState(const kube::Json& sandbox);
+// The same, of anything that has a reason and a message.
+std::string DescribeCause(const kube::Json& cause);
 
 // Whether it will never run again.
 bool HasEnded(const kube::Json& sandbox);

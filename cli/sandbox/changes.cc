@@ -1,4 +1,4 @@
-// suspend, resume and rollback.
+// suspend, resume, rollback and restart.
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -78,7 +78,7 @@ class Rollback : public Command {
             "  kubectl ramet rollback agent good\n\n"
             "All that the sandbox has done since is lost. After a failure it runs on as it was.",
             {{"NAME", "", "The sandbox", &name_},
-             {"BRANCH", "", "A Branch with the same resources and volumes", &branch_},
+             {"BRANCH", "", "A Branch with the same volumes, and no larger", &branch_},
              TimeoutOption(timeout_)}};
   }
 
@@ -104,9 +104,7 @@ class Rollback : public Command {
     if (HasEnded(sandbox)) return Fail("sandbox ", name, " has ended: ", DescribeState(sandbox));
     if (!answered(sandbox)) return Fail("another rollback of ", name, " took this one's place");
     if (const Json& why = kube::At(sandbox, {"status", "rollback", "failure"}); !why.is_null()) {
-      return Fail(
-          name, " was left as it was: ",
-          Printable(Cat(StringAt(why, {"reason"}), ": ", StringAt(why, {"message"})), 4096));
+      return Fail(name, " was left as it was: ", DescribeCause(why));
     }
     return ReportChange(globals, sandbox, "is back at " + branch);
   }
@@ -117,10 +115,51 @@ class Rollback : public Command {
   std::optional<std::string> timeout_;
 };
 
+class Restart : public Command {
+ public:
+  Usage Describe() override {
+    return {"restart",
+            "Boot a sandbox again from its own disk",
+            "  kubectl ramet restart agent\n\n"
+            "Its processes get 10 s to end, and its memory is lost. It works for one that has "
+            "failed, too.",
+            {{"NAME", "", "The sandbox", &name_}, TimeoutOption(timeout_)}};
+  }
+
+  Result<int> Run(const Globals& globals) override {
+    const Deadline deadline = TRY(ParseDeadline(timeout_));
+    const Cluster cluster = TRY(globals.Connect());
+    const std::string name = SandboxName(name_.value_or(""));
+    if (kube::BoolAt(TRY(GetSandboxWithDisk(cluster, name)), {"spec", "suspend"}))
+      return Fail("sandbox ", name, " is suspended; resume it first");
+
+    const std::string request = Hex(TRY(RandomBytes(8)));
+    const Json::json_pointer annotation("/metadata/annotations/ramet.dev~1restart");
+    Json patch;
+    patch[annotation] = request;
+    Json sandbox = TRY(cluster.client.Patch({kSandboxes, cluster.ns, name}, patch));
+    sandbox = TRY(Await(cluster, kSandboxes, sandbox, deadline, [&](const Json& now) {
+      return now.value(annotation, "") != request ||
+             (StringAt(now, {"status", "reboot", "request"}) == request && IsSettled(now));
+    }));
+    if (sandbox.value(annotation, "") != request)
+      return Fail("another restart of ", name, " took this one's place");
+    if (const Json& why = kube::At(sandbox, {"status", "reboot", "failure"}); !why.is_null())
+      return Fail(name, " was left as it was: ", DescribeCause(why));
+    if (!IsReady(sandbox)) return Fail(name, ": ", DescribeState(sandbox));
+    return ReportChange(globals, sandbox, "has restarted");
+  }
+
+ private:
+  std::optional<std::string> name_;
+  std::optional<std::string> timeout_;
+};
+
 }  // namespace
 
 std::unique_ptr<Command> SuspendCommand() { return std::make_unique<SetSuspend>(true); }
 std::unique_ptr<Command> ResumeCommand() { return std::make_unique<SetSuspend>(false); }
 std::unique_ptr<Command> RollbackCommand() { return std::make_unique<Rollback>(); }
+std::unique_ptr<Command> RestartCommand() { return std::make_unique<Restart>(); }
 
 }  // namespace ramet::cli

@@ -11,6 +11,7 @@ std::unique_ptr<Command> KeepCommand();
 std::unique_ptr<Command> SuspendCommand();
 std::unique_ptr<Command> ResumeCommand();
 std::unique_ptr<Command> RollbackCommand();
+std::unique_ptr<Command> RestartCommand();
 std::unique_ptr<Command> TreeCommand();
 std::unique_ptr<Command> TopCommand();
 

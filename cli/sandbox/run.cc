@@ -31,9 +31,6 @@ class Start : public Command {
                  {"--image", "IMAGE", "An OCI reference", &image_},
                  {"--pool", "NAME", "A SandboxPool", &pool_},
                  {"--branch", "NAME", "A Branch", &branch_},
-                 {"--cpu", "N", "With --image (1)", &cpu_},
-                 {"--memory", "SIZE", "With --image (512Mi)", &memory_},
-                 {"--disk", "SIZE", "With --image (4Gi)", &disk_},
                  {"--pull-secret", "NAME", "With --image; repeatable", &pull_secrets_}},
                 &command_};
     creator_.AddOptions(usage);
@@ -45,19 +42,11 @@ class Start : public Command {
       return Fail("give one of --image, --pool and --branch; to copy a running sandbox, use fork");
     }
     Json fields = Json::object();
-    for (const auto& [name, value] :
-         {std::pair("cpu", cpu_), {"memory", memory_}, {"disk", disk_}}) {
-      if (!value) continue;
-      TRY(kube::ParseQuantity(*value).In("--", name));
-      fields["resources"][name] = *value;
-    }
     if (!command_.empty()) fields["command"] = command_;
     for (const std::string& name : pull_secrets_)
       fields["imagePullSecrets"].push_back({{"name", name}});
     if (!image_ && !fields.empty()) {
-      return Fail(
-          "a command, --cpu, --memory, --disk and --pull-secret go with --image; a pool or a ",
-          "Branch has its own");
+      return Fail("a command and --pull-secret go with --image; a pool or a Branch has its own");
     }
     if (image_) fields["source"]["image"] = *image_;
     if (pool_) fields["source"]["fromPool"]["name"] = *pool_;
@@ -83,9 +72,6 @@ class Start : public Command {
   std::optional<std::string> image_;
   std::optional<std::string> pool_;
   std::optional<std::string> branch_;
-  std::optional<std::string> cpu_;
-  std::optional<std::string> memory_;
-  std::optional<std::string> disk_;
   std::vector<std::string> pull_secrets_;
   std::vector<std::string> command_;
   SandboxCreator creator_;

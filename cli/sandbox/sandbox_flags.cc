@@ -85,6 +85,22 @@ Result<> AddEnvironment(const SandboxFlags& flags, Json& spec) {
   return {};
 }
 
+Result<> AddMachine(const SandboxFlags& flags, Json& spec) {
+  for (const auto& [name, value] :
+       {std::pair("cpu", flags.cpu), {"memory", flags.memory}, {"disk", flags.disk}}) {
+    if (!value) continue;
+    TRY(kube::ParseQuantity(*value).In("--", name));
+    spec["resources"][name] = *value;
+  }
+  if (const auto& policy = flags.restart) {
+    if (policy != "Never" && policy != "OnFailure" && policy != "Always") {
+      return Fail("--restart: \"", Printable(*policy), "\" is not Never, OnFailure or Always");
+    }
+    spec["restartPolicy"] = *policy;
+  }
+  return {};
+}
+
 Result<> AddStartUp(const SandboxFlags& flags, Json& spec) {
   if (const auto& mode = flags.identity) {
     if (mode != "unique" && mode != "best-effort" && mode != "preserve") {
@@ -160,6 +176,11 @@ std::vector<Option> SandboxFlags::Options() {
       {"--replicas", "N", "Make a group of N forks, all of one instant", &replicas},
       {"--fork-point-retention", "TIME", "How long a group can be scaled up (10m), or Forever",
        &fork_point_retention},
+      {"--cpu", "N", "By default the source's, or 1", &cpu},
+      {"--memory", "SIZE", "By default the source's, or 512Mi", &memory},
+      {"--disk", "SIZE", "By default the source's, or 4Gi", &disk},
+      {"--restart", "POLICY", "Never, OnFailure or Always, for its command and its guest",
+       &restart},
       {"--inherit-secrets", "", "Allow the source's secrets into the fork", &inherit_secrets},
       {"--identity", "MODE", "unique (the default), best-effort or preserve", &identity},
       {"--hook", "COMMAND", "Run it as root before the workload goes on; repeatable", &hooks},
@@ -191,6 +212,7 @@ Result<Json> SandboxFlags::Spec() const {
     const int port = TRY(ParsePort(text).In("--port"));
     spec["ports"].push_back({{"name", Cat("tcp-", port)}, {"port", port}});
   }
+  TRY(AddMachine(*this, spec));
   TRY(AddEnvironment(*this, spec));
   TRY(AddStartUp(*this, spec));
   TRY(AddLifetime(*this, spec));

@@ -20,6 +20,10 @@ struct SandboxFlags {
 
   std::optional<std::string> replicas;
   std::optional<std::string> fork_point_retention;
+  std::optional<std::string> cpu;
+  std::optional<std::string> memory;
+  std::optional<std::string> disk;
+  std::optional<std::string> restart;
   bool inherit_secrets = false;
   std::optional<std::string> identity;
   std::vector<std::string> hooks;

@@ -55,6 +55,14 @@ bool EventLoop::RunUntil(const std::function<bool()>& done, Deadline deadline) {
   }
 }
 
+bool EventLoop::PollUntil(const std::function<bool()>& done, Deadline deadline) {
+  constexpr std::chrono::milliseconds kInterval(5);
+  while (!RunUntil(done, std::min(After(kInterval), deadline))) {
+    if (Clock::now() >= deadline) return false;
+  }
+  return true;
+}
+
 void EventLoop::SetPreempting(bool preempting) {
   if (std::exchange(preempting_, preempting) == preempting) return;
   const sched_param none{};

@@ -51,6 +51,8 @@ class EventLoop {
   // These return false at the deadline.
   bool RunUntil(const std::function<bool()>& done, Deadline deadline);
   bool RunUntilReady(int fd, uint32_t events, Deadline deadline);
+  // For a change that no descriptor tells of.
+  bool PollUntil(const std::function<bool()>& done, Deadline deadline);
 
   // A buffer for reads, valid until the handler returns. All handlers share it, because each page
   // that the agent dirties is copied in every forked child.

@@ -43,4 +43,10 @@ Result<std::vector<std::string>> ListDirectory(const std::string& path) {
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
+uint64_t ReadCounter(const std::string& path, std::string_view label) {
+  const Result<std::string> text = ReadFile(path, size_t{64} << 10);
+  const size_t at = text ? text->find(label) : std::string::npos;
+  return at == std::string::npos ? 0 : std::strtoull(&(*text)[at + label.size()], nullptr, 10);
+}
+
 }  // namespace ramet::guest

@@ -19,4 +19,7 @@ Result<std::vector<std::string>> ListDirectory(const std::string& path);
 
 bool Exists(const std::string& path);
 
+// The number after `label` in one of the kernel's files, or zero, since the workload can hide any.
+uint64_t ReadCounter(const std::string& path, std::string_view label = "");
+
 }  // namespace ramet::guest

@@ -61,6 +61,7 @@ Result<User> FindUser(const std::string& root, std::string_view spec) {
   const auto uid = ParseId(row ? (*row)[kId] : name);
   if (!uid) return Fail("there is no user \"", name, "\" in /etc/passwd");
   user.uid = *uid;
+  if (row) user.name = (*row)[kName];
   if (row && !(*row)[kHome].empty()) user.home = (*row)[kHome];
 
   std::optional<uint32_t> gid = row ? ParseId((*row)[kUserGroup]) : 0;

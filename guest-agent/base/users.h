@@ -16,6 +16,8 @@ struct User {
   gid_t gid = 0;
   std::vector<gid_t> groups;
   std::string home = "/";
+  // Empty for a number that isn't listed.
+  std::string name;
 };
 
 // `spec` is "user" or "user:group", each a name or a number, and empty means root. As in a

@@ -5,17 +5,19 @@
 
 #include <filesystem>
 
+#include "guest-agent/process/procfs.h"
 #include "lib/base/file.h"
 #include "lib/base/text.h"
 
 namespace ramet::guest {
 namespace {
 
-constexpr long kFirstNapNanos = 100'000, kEndOfNapsNanos = 4'000'000;
+constexpr std::chrono::microseconds kFirstWait(100), kLongestNap(4000);
+constexpr std::chrono::seconds kLongestWait(1);
 
-Result<> AddProcesses(const std::string& group, std::vector<pid_t>& pids) {
-  const auto text = ReadFile(group + "/cgroup.procs");
-  // A threaded group has no list: its processes are in its parent's.
+Result<> AddMembers(const std::string& list, std::vector<pid_t>& pids) {
+  const auto text = ReadFile(list);
+  // A threaded group has no list of processes: they are in its parent's.
   if (!text) return text.error().code == EOPNOTSUPP ? Result<>() : text.error();
   for (const std::string_view line : Split(*text, '\n')) {
     if (const auto pid = ParseDecimal(line); pid > 0) pids.push_back(static_cast<pid_t>(*pid));
@@ -32,38 +34,51 @@ Result<Cgroup> Cgroup::Create(const std::string& path) {
   group.directory_ = TRY(Open(path, O_RDONLY | O_DIRECTORY));
   group.freeze_ = TRY(Open(path + "/cgroup.freeze", O_WRONLY));
   group.events_ = TRY(Open(path + "/cgroup.events", O_RDONLY));
+  group.subtree_control_ = TRY(Open(path + "/cgroup.subtree_control", O_RDONLY));
   return group;
 }
 
 Result<> Cgroup::Freeze(EventLoop& loop, Deadline deadline) const {
   TRY(WriteAll(freeze_.get(), "1").In("freeze the workload"));
-  for (long nap_nanos = kFirstNapNanos;; nap_nanos = std::min(2 * nap_nanos, kEndOfNapsNanos)) {
+  for (Clock::duration wait = kFirstWait;;
+       wait = std::min<Clock::duration>(2 * wait, kLongestWait)) {
     std::array<char, 128> text;
     const ssize_t count = pread(events_.get(), text.data(), text.size(), 0);
     if (count < 0) return Errno("read cgroup.events");
     if (std::string_view(text.data(), count).find("frozen 1") != std::string_view::npos) return {};
     // The kernel holds back an event that comes within about 10 ms of the one before.
-    if (nap_nanos < kEndOfNapsNanos) {
+    if (wait < kLongestNap) {
       pollfd changed{.fd = events_.get(), .events = POLLPRI};
-      const timespec nap{.tv_nsec = nap_nanos};
+      const timespec nap{.tv_nsec = std::chrono::nanoseconds(wait).count()};
       ppoll(&changed, 1, &nap, nullptr);
-    } else if (!loop.RunUntilReady(events_.get(), EPOLLPRI, deadline)) {
-      return Error{
-          "the workload didn't freeze in time: one of its processes is stuck in the kernel",
-          ETIMEDOUT};
+      continue;
+    }
+    if (loop.RunUntilReady(events_.get(), EPOLLPRI, std::min(After(wait), deadline))) continue;
+    // A thread can wait in the kernel for one that is frozen, as a FUSE client does for its server.
+    // It never counts as frozen, but it will freeze before it leaves the kernel.
+    const Result<std::vector<pid_t>> threads = Members("/cgroup.threads");
+    if (threads && std::ranges::none_of(*threads, IsRunnable)) return {};
+    if (Clock::now() >= deadline) {
+      return Error{"the workload didn't freeze in time: one of its processes is busy in the kernel",
+                   ETIMEDOUT};
     }
   }
 }
 
 Result<> Cgroup::Thaw() const { return WriteAll(freeze_.get(), "0").In("thaw the workload"); }
 
-Result<std::vector<pid_t>> Cgroup::Processes() const {
+bool Cgroup::TakesProcesses() const {
+  char first = '\n';
+  return pread(subtree_control_.get(), &first, 1, 0) >= 0 && first == '\n';
+}
+
+Result<std::vector<pid_t>> Cgroup::Members(const char* list) const {
   std::vector<pid_t> pids;
-  TRY(AddProcesses(path_, pids));
+  TRY(AddMembers(path_ + list, pids));
   std::error_code error;
   std::filesystem::recursive_directory_iterator entry(path_, error);
   for (; !error && entry != end(entry); entry.increment(error)) {
-    if (entry->is_directory(error)) TRY(AddProcesses(entry->path(), pids));
+    if (entry->is_directory(error)) TRY(AddMembers(entry->path().string() + list, pids));
   }
   if (error) return Fail("list ", path_, ": ", error.message());
   // The kernel may list a process twice.

@@ -49,9 +49,11 @@ Result<> Environment::SetImage(const agent::Boot& boot) {
   directory_ = Resolve("/", boot.working_directory());
   variables_["PATH"] = kDefaultPath;
   TRY(Merge(boot.env(), variables_));
+  for (const char* name : {"HOME", "USER", "LOGNAME"})
+    image_account_.insert(variables_.extract(name));
   TRY(MakeDirectories(root_ + directory_));
-  TRY(Prepare({}));
-  return SetSandbox({}, 0);
+  image_uid_ = TRY(Prepare({})).user.uid;
+  return {};
 }
 
 Result<> Environment::SetSandbox(const agent::Setup& setup, uint32_t generation) {
@@ -96,7 +98,11 @@ Result<SpawnSpec> Environment::Prepare(const agent::ProcessConfig& config) const
   }
   Variables variables = variables_;
   TRY(Merge(config.env(), variables));
+  if (spec.user.uid == image_uid_) variables.insert(image_account_.begin(), image_account_.end());
   variables.try_emplace("HOME", spec.user.home);
+  for (const char* name : {"USER", "LOGNAME"}) {
+    if (!spec.user.name.empty()) variables.try_emplace(name, spec.user.name);
+  }
   for (const auto& [name, value] : variables) spec.env.push_back(Cat(name, "=", value));
   spec.search_path = variables["PATH"];
   return spec;

@@ -34,6 +34,9 @@ class Environment {
 
   std::string root_;
   std::string user_;
+  uid_t image_uid_ = 0;
+  // The image's HOME, USER and LOGNAME, which aren't true of any other user.
+  std::map<std::string, std::string> image_account_;
   std::string directory_ = "/";
   std::map<std::string, std::string> variables_;
   // From each text to redact, to what replaces it.

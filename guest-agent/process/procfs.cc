@@ -55,6 +55,13 @@ std::set<pid_t> DescendantGroups(pid_t leader) {
   return groups;
 }
 
+bool IsRunnable(pid_t thread) {
+  // Not its stat, to read which waits for an exec that it may be stuck in.
+  const auto status = ReadFile(Cat("/proc/", thread, "/status"));
+  if (!status) return !Exists("/proc/1") || Exists(Cat("/proc/", thread));
+  return status->find("\nState:\tR") != std::string::npos;
+}
+
 bool HandlesSignal(pid_t pid, int signal) {
   const auto stat = ReadFile(Cat("/proc/", pid, "/stat"));
   return stat && (ParseStatField(*stat, kCaughtSignalsField) >> (signal - 1) & 1) != 0;

@@ -11,6 +11,9 @@ namespace ramet::guest {
 // has exited has been reparented, so it isn't found.
 std::set<pid_t> DescendantGroups(pid_t leader);
 
+// Whether a thread is running or could be. One that has ended, or sleeps in the kernel, isn't.
+bool IsRunnable(pid_t thread);
+
 // Whether a process has a handler for one of the signals up to 31. False if it has ended.
 bool HandlesSignal(pid_t pid, int signal);
 

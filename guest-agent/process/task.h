@@ -26,7 +26,10 @@ class Task : public std::enable_shared_from_this<Task> {
 
   Result<> Resize(const agent::TerminalSize& size) const;
   // From now on, keeps a copy of the latest output for ShowLog, even if a client has read it.
-  void KeepLog() { log_.emplace(); }
+  // It goes on from the log of `predecessor`, if there is one.
+  void KeepLog(const Task* predecessor = nullptr) {
+    log_ = predecessor != nullptr ? predecessor->log_ : OutputBuffer();
+  }
 
   // Each of these answers the client.
   void Attach(const Client& client);

@@ -2,6 +2,7 @@
 // workload stays frozen.
 #include <sys/utsname.h>
 
+#include "guest-agent/base/log.h"
 #include "guest-agent/server/probe.h"
 #include "guest-agent/server/server.h"
 
@@ -83,6 +84,7 @@ Result<std::monostate, Server::Failure> Server::Claim(const Client& client,
   }
   TRY(FailAs(agent::Error::START_FAILED,
              environment_.SetSandbox(request.setup(), request.generation())));
+  command_.Configure(request.setup().restart_policy(), 0);
   return BecomeReady(client, request, After(ReadyTimeout(request.setup())), {});
 }
 
@@ -99,6 +101,9 @@ Result<std::monostate, Server::Failure> Server::BecomeReady(const Client& client
   *response.mutable_ready() = std::move(ready);
   client->Send(response);
   Watch(client, request.watch());
+  // The host needn't wait for the disk.
+  client->Flush();
+  if (!request.same_machine()) UpdateProfile(request);
   return {};
 }
 
@@ -120,6 +125,7 @@ Result<> Server::ResetIdentity(const Client& client, const agent::Resume& reques
       if (step.always || mode != agent::PRESERVE) Record(step.name, step.run(), report);
     }
   }
+  report.set_machine_id(machine_.machine_id());
   client->Send(response);
 
   if (report.failed().empty() || (reseeded && mode == agent::BEST_EFFORT)) return {};
@@ -128,11 +134,12 @@ Result<> Server::ResetIdentity(const Client& client, const agent::Resume& reques
 }
 
 Result<> Server::SetUpSandbox(const Client& client, const agent::Resume& request) {
-  if (request.generation() > 0 && machine_.HasFreshVolumes()) {
+  if (request.generation() > 0 && !request.has_reboot() && machine_.HasFreshVolumes()) {
     // An unmount can have much to write, and the host is waiting for the report.
     client->Flush();
     TRY(machine_.ReplaceFreshVolumes());
   }
+  command_.Configure(request.setup().restart_policy(), request.reboot().command_restarts());
   return environment_.SetSandbox(request.setup(), request.generation());
 }
 
@@ -148,17 +155,28 @@ Result<> Server::RunHooks(const agent::Setup& setup, Deadline deadline) {
 
 Result<> Server::RunWorkload(const agent::Resume& request) {
   // Sent before the thaw, so that each handler runs before its process does anything else.
-  const bool has_run = request.generation() > 0 || request.same_machine();
-  if (request.setup().signal_on_fork() && has_run) TRY(machine_.SignalFork());
+  const bool is_copy = request.generation() > 0 || request.same_machine();
+  if (request.setup().signal_on_fork() && is_copy) TRY(machine_.SignalFork());
   if (!request.setup().hooks().empty()) TRY(machine_.AdoptHookProcesses());
   TRY(Thaw());
 
-  if (has_run || request.command().args().empty()) return {};
-  agent::Start start;
-  *start.mutable_config()->mutable_argv() = request.command();
-  command_ = TRY(tasks_.Start(start, machine_.workload_cgroup()).In("start the command"));
-  command_->KeepLog();
-  return {};
+  const agent::Argv& argv =
+      request.command().args().empty() ? profile_.command() : request.command();
+  if (std::exchange(has_run_, true) || argv.args().empty()) return {};
+  return command_.Start(argv, machine_.workload_cgroup());
+}
+
+void Server::UpdateProfile(const agent::Resume& request) {
+  const bool has_command = !request.command().args().empty();
+  if (!has_command && request.setup().env().empty() && !machine_.HasFreshVolumes()) return;
+  if (has_command) *profile_.mutable_command() = request.command();
+  for (const agent::Variable& variable : request.setup().env()) {
+    auto& kept = *profile_.mutable_env();
+    const auto old = std::ranges::find(kept, variable.name(), &agent::Variable::name);
+    if (old != kept.end()) kept.erase(old);
+    if (variable.plain()) *kept.Add() = variable;
+  }
+  LogFailure(machine_.SaveProfile(profile_));
 }
 
 Result<> Server::AwaitReadiness(const agent::Resume& request, Deadline deadline) {
@@ -174,8 +192,11 @@ Result<> Server::AwaitReadiness(const agent::Resume& request, Deadline deadline)
     if (cause.empty() || result.error().code != ETIMEDOUT) cause = result.error().message;
     loop_.RunUntil([] { return false; }, std::min(After(interval), deadline));
     if (Clock::now() >= deadline) break;
+    DoChores();
   }
-  if (command_ && command_->exit()) cause += Cat("; the command ", tasks_.Describe(*command_));
+  if (const Task* task = command_.task(); task != nullptr && task->exit()) {
+    cause += Cat("; the command ", tasks_.Describe(*task));
+  }
   return Fail("not ready after ", Seconds(ReadyTimeout(request.setup())), ": ", cause);
 }
 

@@ -12,6 +12,8 @@ constexpr std::chrono::seconds kIncidentCheckInterval{30};
 // command.
 constexpr std::chrono::seconds kIncidentCheckAfterFailure{1};
 
+constexpr std::chrono::milliseconds kShortestUsageWindow{500};
+
 bool Closed(const Client& client) { return !client->open(); }
 
 }  // namespace
@@ -22,7 +24,8 @@ Server::Server(EventLoop& loop, Environment& environment, TaskTable& tasks, Mach
     last_active_ = Clock::now();
     if (exit.code() != 0)
       next_incident_check_ = std::min(next_incident_check_, After(kIncidentCheckAfterFailure));
-    ReportCommandExit();
+    command_.NoteExit();
+    ReportCommand();
   });
 }
 
@@ -49,16 +52,16 @@ void Server::Route(const Client& client, agent::Request request) {
     case agent::Request::kThaw:
     case agent::Request::kResume:
     case agent::Request::kClaim:
+    case agent::Request::kIdle:
+    case agent::Request::kGrow:
+    case agent::Request::kShutdown:
       lifecycle_calls_.push_back({client, std::move(request)});
       break;
     case agent::Request::kWatch:
       Watch(client, request.watch());
       break;
-    case agent::Request::kIdle:
-      ReportIdleness(client);
-      break;
     case agent::Request::kLogs:
-      if (command_) return command_->ShowLog(client, request.logs().follow());
+      if (Task* task = command_.task()) return task->ShowLog(client, request.logs().follow());
       client->FinishWithError({"the sandbox has no command of its own", ENOENT});
       break;
     case agent::Request::kStart:
@@ -73,22 +76,45 @@ void Server::Route(const Client& client, agent::Request request) {
   }
 }
 
-void Server::Step(Deadline deadline) {
-  const Deadline incident_check = next_incident_check_;
-  loop_.RunUntil(
-      [&] { return !lifecycle_calls_.empty() || next_incident_check_ != incident_check; },
-      std::min(deadline, incident_check));
-  if (lifecycle_calls_.empty()) {
-    if (Clock::now() >= next_incident_check_) ReportIncidents();
-    return;
+Deadline Server::NextChore() const {
+  return std::min(next_incident_check_, frozen_ ? kNoDeadline : command_.restart_due());
+}
+
+void Server::DoChores() {
+  if (!frozen_ && Clock::now() >= command_.restart_due()) {
+    LogFailure(command_.Restart(machine_.workload_cgroup()));
+    ReportCommand();
   }
+  if (Clock::now() < next_incident_check_) return;
+  NoteActivity();
+  ReportIncidents();
+}
+
+void Server::Step(Deadline deadline) {
+  const Deadline chore = NextChore();
+  loop_.RunUntil([&] { return !lifecycle_calls_.empty() || NextChore() != chore; },
+                 std::min(deadline, chore));
+  if (lifecycle_calls_.empty()) return DoChores();
   const auto [client, request] = std::move(lifecycle_calls_.front());
   lifecycle_calls_.pop_front();
+  Handle(client, request);
+}
 
-  if (request.has_boot()) {
-    Boot(client, request.boot());
-  } else if (!booted_) {
-    client->FinishWithError(Fail("the guest hasn't booted"));
+void Server::Handle(const Client& client, const agent::Request& request) {
+  const auto finish = [&](const Result<>& result) {
+    result ? client->FinishWithDone()
+           : client->FinishWithError(agent::Error::START_FAILED, result.error().message);
+  };
+  if (request.has_boot() == booted_) {
+    client->FinishWithError(Fail("the guest ", booted_ ? "has booted already" : "hasn't booted"));
+  } else if (request.has_boot()) {
+    finish(Boot(request.boot()));
+  } else if (request.has_grow()) {
+    finish(machine_.Grow(request.grow()));
+  } else if (request.has_shutdown()) {
+    finish(Shutdown());
+  } else if (request.has_idle()) {
+    ReportIdleness(client);
   } else if (request.has_freeze()) {
     Freeze(client, request.freeze());
   } else if (request.has_thaw()) {
@@ -123,16 +149,21 @@ void Server::Watch(const Client& client, const agent::Watch& request) {
   std::erase_if(watchers_, [](const Watcher& watcher) { return Closed(watcher.client); });
   watchers_.push_back({client, request.incidents()});
   next_incident_check_ = After(kIncidentCheckInterval);
-  ReportCommandExit();
+  ReportCommand();
 }
 
-void Server::ReportCommandExit() {
-  if (!command_) return;
-  const std::optional<agent::Exited>& exit = command_->exit();
-  if (!exit) return;
-  agent::Response response;
-  *response.mutable_command_exited() = *exit;
+void Server::ReportCommand() {
+  if (command_.task() == nullptr) return;
+  const std::optional<agent::Exited>& exit = command_.task()->exit();
   for (Watcher& watcher : watchers_) {
+    agent::Response response;
+    if (std::exchange(watcher.known_restarts, command_.restarts()) != command_.restarts()) {
+      response.mutable_command_restarts()->set_count(command_.restarts());
+      watcher.client->Send(response);
+      watcher.knows_exit = false;
+    }
+    if (!exit) continue;
+    *response.mutable_command_exited() = *exit;
     if (!std::exchange(watcher.knows_exit, true)) watcher.client->Send(response);
     if (!watcher.wants_incidents) watcher.client->Finish();
   }
@@ -151,29 +182,43 @@ void Server::ReportIncidents() {
   }
 }
 
+void Server::NoteActivity() {
+  const Usage before = std::exchange(usage_, machine_.ReadUsage());
+  // What was used while a command ran may all have been that command's.
+  if (last_active_ <= before.at && IsBusy(before, usage_)) last_active_ = usage_.at;
+}
+
 void Server::ReportIdleness(const Client& client) {
+  if (last_active_ > usage_.at || Clock::now() < usage_.at + kShortestUsageWindow) {
+    usage_ = machine_.ReadUsage();
+    // A freeze mustn't wait for this.
+    if (loop_.RunUntil([&] { return !lifecycle_calls_.empty(); }, After(kShortestUsageWindow))) {
+      last_active_ = Clock::now();
+    }
+  }
+  NoteActivity();
   const Result<bool> connected = machine_.HasConnections();
   if (!connected) return client->FinishWithError(connected.error());
-  if (*connected || tasks_.RunsAnyExcept(command_.get())) last_active_ = Clock::now();
+  if (*connected || tasks_.RunsAnyExcept(command_.task())) last_active_ = Clock::now();
   agent::Response response;
   response.mutable_idleness()->set_ms(MicrosSince(last_active_) / 1000);
   client->Send(response);
   client->Finish();
 }
 
-void Server::Boot(const Client& client, const agent::Boot& request) {
-  if (booted_) {
-    client->FinishWithError(Fail("the guest has booted already"));
-    return;
-  }
-  Result<> result = machine_.Boot(request);
-  if (result) result = environment_.SetImage(request);
-  booted_ = static_cast<bool>(result);
-  if (booted_) {
-    client->FinishWithDone();
-  } else {
-    client->FinishWithError(agent::Error::START_FAILED, result.error().message);
-  }
+Result<> Server::Boot(const agent::Boot& request) {
+  profile_ = TRY(machine_.Boot(request));
+  TRY(environment_.SetImage(profile_.boot()));
+  agent::Setup inherited;
+  *inherited.mutable_env() = profile_.env();
+  TRY(environment_.SetSandbox(inherited, 0));
+  booted_ = true;
+  return {};
+}
+
+Result<> Server::Shutdown() {
+  command_.Configure(agent::NEVER, command_.restarts());
+  return machine_.Shutdown();
 }
 
 void Server::Freeze(const Client& client, const agent::Freeze& request) {

@@ -4,13 +4,13 @@
 #include <deque>
 #include <set>
 
-#include "guest-agent/process/task_table.h"
+#include "guest-agent/server/command.h"
 #include "guest-agent/system/machine.h"
 
 namespace ramet::guest {
 
-// Requests about processes are answered as they come. The lifecycle requests (Boot, Freeze, Thaw,
-// Resume and Claim) run one at a time, outside the loop's handlers, so they can wait while streams
+// Requests about processes are answered as they come. The lifecycle requests, which are about the
+// whole machine, run one at a time and outside the loop's handlers, so they can wait while streams
 // go on.
 class Server {
  public:
@@ -33,6 +33,7 @@ class Server {
   struct Watcher {
     Client client;
     bool wants_incidents = false;
+    uint32_t known_restarts = 0;
     bool knows_exit = false;
     std::set<agent::Incident::Kind> known;
   };
@@ -40,11 +41,17 @@ class Server {
   void Route(const Client& client, agent::Request request);
   void Start(const Client& client, agent::Request request);
   void Watch(const Client& client, const agent::Watch& request);
-  void ReportCommandExit();
+  void ReportCommand();
+  // When Step next has something to do of its own accord.
+  Deadline NextChore() const;
+  void DoChores();
   void ReportIncidents();
+  void NoteActivity();
   void ReportIdleness(const Client& client);
 
-  void Boot(const Client& client, const agent::Boot& request);
+  void Handle(const Client& client, const agent::Request& request);
+  Result<> Boot(const agent::Boot& request);
+  Result<> Shutdown();
   void Freeze(const Client& client, const agent::Freeze& request);
   Result<> Thaw();
 
@@ -61,6 +68,8 @@ class Server {
                                               Deadline deadline, agent::Ready ready);
   Result<> ResetIdentity(const Client& client, const agent::Resume& request);
   Result<> SetUpSandbox(const Client& client, const agent::Resume& request);
+  // Adds what this sandbox has been given to the profile.
+  void UpdateProfile(const agent::Resume& request);
   Result<> RunHooks(const agent::Setup& setup, Deadline deadline);
   Result<> RunWorkload(const agent::Resume& request);
   Result<> AwaitReadiness(const agent::Resume& request, Deadline deadline);
@@ -73,7 +82,12 @@ class Server {
   std::vector<Client> clients_;
   std::deque<Call> lifecycle_calls_;
   bool booted_ = false;
+  // Whether it has been thawed for a sandbox since the boot.
+  bool has_run_ = false;
+  agent::Profile profile_;
   Clock::time_point last_active_;
+  // What the workload had used when that was last looked at.
+  Usage usage_;
 
   // From the start of a freeze until the thaw.
   bool frozen_ = false;
@@ -82,7 +96,7 @@ class Server {
   std::vector<Call> starts_awaiting_thaw_;
 
   // The sandbox's command, and those who wait for its end.
-  std::shared_ptr<Task> command_;
+  Command command_{tasks_};
   std::vector<Watcher> watchers_;
   Deadline next_incident_check_ = kNoDeadline;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "guest-agent/base/files.h"
 #include "lib/base/file.h"
 
 namespace ramet::guest {
@@ -13,13 +14,6 @@ namespace {
 constexpr uint64_t kFloodBytes = uint64_t{32} << 10;
 // ext4 refuses a write while it still counts a few blocks as free.
 constexpr uint64_t kFullBytes = uint64_t{1} << 20;
-
-// The number after `label`, or zero. The workload can hide any of these files.
-uint64_t Count(const std::string& path, std::string_view label) {
-  const Result<std::string> text = ReadFile(path, size_t{64} << 10);
-  const size_t at = text ? text->find(label) : std::string::npos;
-  return at == std::string::npos ? 0 : std::strtoull(&(*text)[at + label.size()], nullptr, 10);
-}
 
 // Whether a counter has grown by `by` since this last returned true, however long that took.
 bool Increased(uint64_t& last, uint64_t now, uint64_t by = 1) {
@@ -38,8 +32,7 @@ bool IsFull(const std::string& mount) {
 }  // namespace
 
 Result<> LimitProcesses(const std::string& cgroup) {
-  TRY(WriteFile(cgroup + "/../cgroup.subtree_control", "+pids"));
-  return WriteFile(cgroup + "/pids.max", Cat(Count("/proc/sys/kernel/threads-max", "") * 7 / 8));
+  return WriteFile(cgroup + "/pids.max", Cat(ReadCounter("/proc/sys/kernel/threads-max") * 7 / 8));
 }
 
 IncidentDetector::IncidentDetector(std::string cgroup, std::vector<std::string> mounts)
@@ -49,14 +42,14 @@ IncidentDetector::IncidentDetector(std::string cgroup, std::vector<std::string> 
 
 Incidents IncidentDetector::Check() {
   Incidents found;
-  if (Increased(kills_, Count("/proc/vmstat", "oom_kill "))) {
+  if (Increased(kills_, ReadCounter("/proc/vmstat", "oom_kill "))) {
     found.push_back(agent::Incident::OUT_OF_MEMORY);
   }
-  if (Increased(refusals_, Count(cgroup_ + "/pids.events", "max "))) {
+  if (Increased(refusals_, ReadCounter(cgroup_ + "/pids.events", "max "))) {
     found.push_back(agent::Incident::TOO_MANY_PROCESSES);
   }
   if (std::ranges::any_of(mounts_, IsFull)) found.push_back(agent::Incident::OUT_OF_DISK);
-  if (Increased(console_bytes_, Count("/proc/tty/driver/serial", " tx:"), kFloodBytes)) {
+  if (Increased(console_bytes_, ReadCounter("/proc/tty/driver/serial", " tx:"), kFloodBytes)) {
     found.push_back(agent::Incident::CONSOLE_FLOODED);
   }
   return found;

@@ -5,10 +5,8 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,25 +19,27 @@
 namespace ramet::guest {
 namespace {
 
-constexpr unsigned long kNoSuidDevExec = MS_NOSUID | MS_NODEV | MS_NOEXEC;
-constexpr const char* kExt4Options = "noinit_itable,no_prefetch_block_bitmaps";
+// With `discard`, what is deleted leaves the node's disk, and every later fork and Branch.
+constexpr const char* kExt4Options = "discard,noinit_itable,no_prefetch_block_bitmaps";
+constexpr std::array<std::pair<const char*, const char*>, 7> kSysctls = {{
+    // As in a container, any user may ping and listen on any port.
+    {"net/ipv4/ip_unprivileged_port_start", "0"},
+    {"net/ipv4/ping_group_range", "0 2147483647"},
+    // The kernel's own limits are by the size of memory, or older than today's programs.
+    {"fs/file-max", "9223372036854775807"},
+    {"fs/inotify/max_user_instances", "1024"},
+    {"fs/inotify/max_user_watches", "524288"},
+    {"kernel/pid_max", "4194304"},
+    {"vm/max_map_count", "1048576"},
+}};
 // Debian 12's kernel headers don't export it.
 constexpr unsigned long kExt4ResizeFs = _IOW('f', 16, uint64_t);
 constexpr uint64_t kBlockBytes = 4096;
 
-Result<> MountAndGrow(const std::string& device, const std::string& target) {
-  // Under noinit_itable, growing would zero every new inode table at once. So that option is set
-  // only afterwards, and until then init_itable=1000 slows the thread that zeroes them in the
-  // background.
-  TRY(Mount(device, target, "ext4", MS_NOATIME, "init_itable=1000,no_prefetch_block_bitmaps"));
-  const off_t bytes = lseek(TRY(Open(device, O_RDONLY)).get(), 0, SEEK_END);
-  if (bytes < 0) return Errno("measure ", device);
-  uint64_t blocks = bytes / kBlockBytes;
-  if (ioctl(TRY(Open(target, O_RDONLY)).get(), kExt4ResizeFs, &blocks) < 0) {
-    return Errno("grow the image to ", bytes, " bytes");
-  }
-  return Mount(device, target, "ext4", MS_REMOUNT | MS_NOATIME, kExt4Options);
-}
+constexpr unsigned long kRunFlags = MS_NOSUID | MS_NODEV | MS_NOATIME;
+constexpr unsigned long kShmFlags = MS_NOSUID | MS_NODEV;
+constexpr const char* kRunOptions = "mode=755,size=25%";
+constexpr const char* kShmOptions = "mode=1777,size=50%";
 
 // Mounts a tmpfs on /run, and copies the image's /run into it: images keep directories there for
 // their servers, such as /run/postgresql.
@@ -47,7 +47,7 @@ Result<> MountRun() {
   namespace fs = std::filesystem;
   TRY(MakeDirectories("/run"));
   const Fd original = TRY(Open("/run", O_RDONLY | O_DIRECTORY));
-  TRY(Mount("tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV | MS_NOATIME, "mode=755,size=25%"));
+  TRY(Mount("tmpfs", "/run", "tmpfs", kRunFlags, kRunOptions));
 
   const std::string from = Cat("/proc/self/fd/", original.get());
   std::error_code error;
@@ -76,17 +76,21 @@ Result<> MountRun() {
 Result<> MountKernelFileSystems() {
   TRY(Mount("proc", "/proc", "proc", kNoSuidDevExec));
   TRY(Mount("sysfs", "/sys", "sysfs", kNoSuidDevExec));
-  TRY(Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", kNoSuidDevExec));
+  TRY(Mount("fusectl", "/sys/fs/fuse/connections", "fusectl", kNoSuidDevExec));
   TRY(Mount("devtmpfs", "/dev", "devtmpfs", MS_NOSUID));
   TRY(Mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"));
-  TRY(Mount("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777"));
+  TRY(Mount("tmpfs", "/dev/shm", "tmpfs", kShmFlags, kShmOptions));
   TRY(Mount("mqueue", "/dev/mqueue", "mqueue", kNoSuidDevExec));
   for (const auto& [target, link] :
        {std::pair("/proc/self/fd", "/dev/fd"), std::pair("/proc/self/fd/0", "/dev/stdin"),
         std::pair("/proc/self/fd/1", "/dev/stdout"), std::pair("/proc/self/fd/2", "/dev/stderr")}) {
     if (symlink(target, link) < 0) return Errno("make ", link);
   }
-  return MountRun();
+  TRY(MountRun());
+  // The kernel lets a user namespace mount a /proc only if there is one with nothing mounted over
+  // its files, and the first has that over its boot_id.
+  TRY(Mount("proc", "/run/ramet/.proc", "proc", kNoSuidDevExec));
+  return Mount("", "/", "", MS_SHARED | MS_REC);
 }
 
 }  // namespace
@@ -104,21 +108,30 @@ Result<> MountDisk(const std::string& device, const std::string& target) {
   return Mount(device, target, "ext4", MS_NOATIME, kExt4Options);
 }
 
-Result<> LoadModules() {
-  const std::vector<std::string> names = TRY(ListDirectory("/modules"));
-  if (names.empty()) return Fail("this isn't a Ramet guest: there is nothing in /modules");
-  for (const std::string& name : names) {
-    const std::string path = "/modules/" + name;
-    const Fd file = TRY(Open(path, O_RDONLY));
-    if (syscall(SYS_finit_module, file.get(), "", 0) < 0) return Errno("load ", path);
-    unlink(path.c_str());
+Result<> GrowFileSystem(const std::string& target, uint64_t bytes) {
+  // Under noinit_itable, growing would zero every new inode table at once. So that option is lifted
+  // meanwhile, and init_itable=1000 slows the thread that zeroes them in the background.
+  TRY(Mount("", target, "", MS_REMOUNT | MS_NOATIME, "init_itable=1000"));
+  uint64_t blocks = bytes / kBlockBytes;
+  Result<> grown;
+  if (ioctl(TRY(Open(target, O_RDONLY)).get(), kExt4ResizeFs, &blocks) < 0) {
+    grown = Errno("grow the file system to ", bytes, " bytes");
   }
-  TRY(Mount("devtmpfs", "/dev", "devtmpfs", MS_NOSUID));
-  return Mount("sysfs", "/sys", "sysfs", kNoSuidDevExec);
+  TRY(Mount("", target, "", MS_REMOUNT | MS_NOATIME, kExt4Options));
+  return grown;
+}
+
+// The workload may have put something else there.
+void ResizeMemoryFileSystems() {
+  (void)Mount("", "/run", "", MS_REMOUNT | kRunFlags, kRunOptions);
+  (void)Mount("", "/dev/shm", "", MS_REMOUNT | kShmFlags, kShmOptions);
 }
 
 Result<> EnterImage(const std::string& device) {
-  TRY(MountAndGrow(device, "/image"));
+  TRY(MountDisk(device, "/image"));
+  const off_t bytes = lseek(TRY(Open(device, O_RDONLY)).get(), 0, SEEK_END);
+  if (bytes < 0) return Errno("measure ", device);
+  TRY(GrowFileSystem("/image", bytes));
   // pivot_root doesn't work on the initramfs, so the image is mounted over it.
   if (chdir("/image") < 0 || mount(".", "/", nullptr, MS_MOVE, nullptr) < 0 || chroot(".") < 0 ||
       chdir("/") < 0) {
@@ -144,12 +157,7 @@ Result<> BindMountTmpfsFile(const std::string& target) {
 }
 
 Result<> ApplyTunables() {
-  // Turns modprobe off: there are no modules to find, and it would run outside the workload's
-  // cgroup.
-  TRY(WriteFile("/proc/sys/kernel/modprobe", "\n"));
-  // As in a container, any user may ping and listen on any port.
-  TRY(WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"));
-  TRY(WriteFile("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"));
+  for (const auto& [name, value] : kSysctls) TRY(WriteFile(Cat("/proc/sys/", name), value));
 
   const rlimit files{.rlim_cur = 1 << 16, .rlim_max = 1 << 20};
   if (setrlimit(RLIMIT_NOFILE, &files) < 0) return Errno("raise the limit on open files");

@@ -1,5 +1,7 @@
-// What the agent does as init: gets from the initramfs to a root that looks like a container's.
+// What the agent does as init: gets from the initramfs to a root as a distribution's init has it.
 #pragma once
+
+#include <sys/mount.h>
 
 #include <string>
 
@@ -7,12 +9,16 @@
 
 namespace ramet::guest {
 
-// Loads the initramfs's drivers and frees their files, and mounts /dev and /sys.
-Result<> LoadModules();
+inline constexpr unsigned long kNoSuidDevExec = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
 // Grows the file system on `device` to fill it, and makes it the root, with /proc, /sys, /dev and
 // /run.
 Result<> EnterImage(const std::string& device);
+
+// For a mounted ext4 whose device has that size.
+Result<> GrowFileSystem(const std::string& target, uint64_t bytes);
+// Gives /run and /dev/shm their shares of the memory that the guest has now.
+void ResizeMemoryFileSystems();
 
 // Sets the guest's sysctls, and the agent's own limits, priority and memory locking.
 Result<> ApplyTunables();

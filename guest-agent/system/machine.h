@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "guest-agent/system/activity.h"
 #include "guest-agent/system/incidents.h"
 #include "lib/base/time.h"
 
@@ -23,7 +24,12 @@ class Machine {
   virtual ~Machine() = default;
 
   // Makes the image the root, and sets up all that needn't wait for a restore.
-  virtual Result<> Boot(const agent::Boot& request) = 0;
+  // Returns the profile that it found on the disk, or else one that it has saved there.
+  virtual Result<agent::Profile> Boot(const agent::Boot& request) = 0;
+  virtual Result<> SaveProfile(agent::Profile profile) = 0;
+  // As proto/agent.proto describes the requests. Both run the loop.
+  virtual Result<> Grow(const agent::Grow& size) = 0;
+  virtual Result<> Shutdown() = 0;
 
   // A failure can leave the workload partly frozen.
   virtual Result<> Freeze(Deadline deadline) = 0;
@@ -33,7 +39,10 @@ class Machine {
   // The steps that follow the reseed, in order. They borrow `request`.
   virtual std::vector<IdentityStep> IdentitySteps(const agent::Resume& request) = 0;
 
+  virtual std::string machine_id() const = 0;
+
   virtual Result<bool> HasConnections() const = 0;
+  virtual Usage ReadUsage() const = 0;
   virtual Incidents DetectIncidents() = 0;
 
   virtual bool HasFreshVolumes() const = 0;
@@ -45,7 +54,7 @@ class Machine {
   virtual Result<> AdoptHookProcesses() = 0;
 
   // Descriptors of the cgroups' directories, for Spawn.
-  virtual int workload_cgroup() const = 0;
+  virtual int workload_cgroup() = 0;
   virtual int hook_cgroup() const = 0;
 };
 

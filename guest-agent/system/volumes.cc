@@ -45,7 +45,8 @@ Result<Disks> FindDisks() {
   return disks;
 }
 
-Result<> Volumes::MountAll(const agent::Boot& request, const Disks& disks, const User& owner) {
+Result<> Volumes::MountAll(const agent::Boot& request, const Disks& disks, const User& owner,
+                           bool empty) {
   for (const agent::Boot::Volume& wanted : request.volumes()) {
     Volume volume{.path = TRY(MountPoint(wanted.mount_path())),
                   .fresh = wanted.fresh(),
@@ -54,6 +55,7 @@ Result<> Volumes::MountAll(const agent::Boot& request, const Disks& disks, const
     for (const uint32_t number : wanted.disks()) {
       if (!disks.contains(number)) return Fail("the machine has no disk ", number);
       volume.devices.push_back(disks.at(number));
+      volume.numbers.push_back(number);
     }
     if (volume.devices.empty()) return Fail("the volume at ", volume.path, " has no disk");
     for (const Volume& other : volumes_) {
@@ -67,18 +69,30 @@ Result<> Volumes::MountAll(const agent::Boot& request, const Disks& disks, const
     if (stat(volume.path.c_str(), &covered) == 0) {
       volume.mode = (covered.st_mode & ALLPERMS) | S_IRWXU;
     }
-    TRY(MountEmpty(volume));
+    TRY(empty ? MountEmpty(volume) : MountAsItIs(volume));
     volumes_.push_back(std::move(volume));
   }
   return {};
 }
 
+void Volumes::NoteOrder(agent::Boot& request) const {
+  for (int i = 0; const Volume& volume : volumes_) {
+    request.mutable_volumes(i++)->mutable_disks()->Assign(volume.numbers.begin(),
+                                                          volume.numbers.end());
+  }
+}
+
 bool Volumes::any_fresh() const { return std::ranges::any_of(volumes_, &Volume::fresh); }
 
-Result<> Volumes::MountEmpty(const Volume& volume) {
+Result<> Volumes::MountAsItIs(const Volume& volume) {
   TRY(MountDisk(volume.devices.front(), volume.path));
   // Programs such as initdb refuse a directory that isn't empty.
   rmdir((volume.path + "/lost+found").c_str());
+  return {};
+}
+
+Result<> Volumes::MountEmpty(const Volume& volume) {
+  TRY(MountAsItIs(volume));
   if (chown(volume.path.c_str(), volume.uid, volume.gid) < 0 ||
       chmod(volume.path.c_str(), volume.mode) < 0) {
     return Errno("set the owner and mode of ", volume.path);
@@ -89,6 +103,7 @@ Result<> Volumes::MountEmpty(const Volume& volume) {
 Result<> Volumes::EraseNextDisk(Volume& volume) {
   for (size_t tried = 0; tried < volume.devices.size(); ++tried) {
     std::ranges::rotate(volume.devices, volume.devices.begin() + 1);
+    std::ranges::rotate(volume.numbers, volume.numbers.begin() + 1);
     const std::string& device = volume.devices.front();
     // A file system holds its device exclusively until its last file is closed.
     const Result<Fd> disk = Open(device, O_RDWR | O_EXCL);

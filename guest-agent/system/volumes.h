@@ -16,8 +16,10 @@ Result<Disks> FindDisks();
 
 class Volumes {
  public:
-  // Mounts each volume and gives it to `owner`. None may be inside another.
-  Result<> MountAll(const agent::Boot& request, const Disks& disks, const User& owner);
+  // Mounts each volume, and if they are `empty` gives it to `owner`. None may be inside another.
+  Result<> MountAll(const agent::Boot& request, const Disks& disks, const User& owner, bool empty);
+  // Puts first, in each volume of that same request, the disk that is in use now.
+  void NoteOrder(agent::Boot& request) const;
 
   bool any_fresh() const;
 
@@ -31,12 +33,14 @@ class Volumes {
     bool fresh = false;
     // Its block devices. The first is the one that is mounted.
     std::vector<std::string> devices;
+    std::vector<uint32_t> numbers;
     // The owner and mode of its top directory.
     uid_t uid = 0;
     gid_t gid = 0;
     mode_t mode = 0755;
   };
 
+  static Result<> MountAsItIs(const Volume& volume);
   static Result<> MountEmpty(const Volume& volume);
   static Result<> EraseNextDisk(Volume& volume);
 

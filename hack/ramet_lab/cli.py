@@ -101,6 +101,15 @@ def _start_ramet() -> None:
     programs.ensure_operator()
 
 
+def _add_machine_image() -> None:
+    if not (CACHE / "machine-image/.recipe").exists():
+        raise LabError("the image machine is missing; run hack/setup --soak")
+    _progress("Adding the image machine")
+    converted = nodes.uncached(registry.add_machine_image())
+    for node in nodes_in_use():
+        nodes.output(node, "cp", "-ruT", "--sparse=always", converted, "/data/images")
+
+
 def up(args: argparse.Namespace) -> int:
     if not (CACHE / "images/.recipe").exists() and args.only != "cluster":
         raise LabError("the lab's tools and images are missing; run hack/setup")
@@ -132,6 +141,8 @@ def up(args: argparse.Namespace) -> int:
                 nodes.wait_for_boot(node)
         if not args.only:
             _start_ramet()
+        if args.machine_image:
+            _add_machine_image()
     _progress('The lab is up. To use it: eval "$(hack/lab env)"')
     return 0
 
@@ -246,6 +257,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands[up].add_argument(
         "--helm", action="store_true", help="run a kubelet, and install the chart and its images"
+    )
+    commands[up].add_argument(
+        "--machine-image", action="store_true", help="add the image machine, which has Docker"
     )
     node_names = [node.name for node in ALL_NODES]
     commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])

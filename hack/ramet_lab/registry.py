@@ -8,6 +8,7 @@ from .layout import CACHE, CHECKOUT, HOST_ADDRESS, REGISTRY, STATE, build_direct
 from .processes import Daemon, inside, listening, run
 
 _LAYOUT = CACHE / "images/oci"
+_MACHINE_LAYOUT = CACHE / "machine-image/oci"
 _IMAGES = ("busybox", "pause", "python", "postgres")
 # An emulated node takes minutes to unpack these. It pulls busybox itself.
 _PRELOADED = ("python", "postgres")
@@ -27,20 +28,24 @@ def start() -> None:
     registry.start(inside(CACHE / "registry/usr/bin/docker-registry", "serve", config))
     registry.wait_until(lambda: listening(address))
     for image in _IMAGES:
-        source, destination = f"oci:{_LAYOUT}:{image}", f"docker://{REGISTRY}/{image}:latest"
-        run(*inside("skopeo", "copy", "--dest-tls-verify=false", source, destination))
+        _push(_LAYOUT, image)
 
 
-def _preload_directory() -> Path:
+def _push(layout: Path, image: str) -> None:
+    source, destination = f"oci:{layout}:{image}", f"docker://{REGISTRY}/{image}:latest"
+    run(*inside("skopeo", "copy", "--dest-tls-verify=false", source, destination))
+
+
+def _preload_directory(layout: Path) -> Path:
     key = hashlib.sha256()
-    for path in [_LAYOUT / "index.json", *sorted(CHECKOUT.glob("shim/store/image*"))]:
+    for path in [layout / "index.json", *sorted(CHECKOUT.glob("shim/store/image*"))]:
         key.update(path.read_bytes())
     return CACHE / "preloaded" / key.hexdigest()[:16]
 
 
 def preloaded(image: str) -> Path | None:
     """Where that image is, if a lab has converted it."""
-    directory = _preload_directory()
+    directory = _preload_directory(_LAYOUT)
     if not directory.with_suffix(".complete").exists():
         return None
     manifests = json.loads((_LAYOUT / "index.json").read_text())["manifests"]
@@ -48,19 +53,25 @@ def preloaded(image: str) -> Path | None:
     return directory / digest.replace(":", "-")
 
 
-def preload() -> Path:
+def preload(layout: Path = _LAYOUT, images: tuple[str, ...] = _PRELOADED) -> Path:
     """The directory of converted images, which is kept until they or the converter change."""
-    directory = _preload_directory()
+    directory = _preload_directory(layout)
     complete = directory.with_suffix(".complete")
     if complete.exists():
         return directory
 
     directory.mkdir(parents=True, exist_ok=True)
     husk = build_directory() / "bin/ramet-husk"
-    for image in _PRELOADED:
+    for image in images:
         print(f"Converting the image {image} for the node", flush=True)
         options = [f"--preloaded-images={directory}", f"--insecure-registry={REGISTRY}"]
         run(*inside(husk, "preload", *options, f"{REGISTRY}/{image}:latest", as_host_root=True))
     run(*inside("chown", "-R", f"--reference={CACHE}", directory, as_host_root=True))
     complete.touch()
     return directory
+
+
+def add_machine_image() -> Path:
+    """Serves the image that has Docker, and returns the directory in which it is converted."""
+    _push(_MACHINE_LAYOUT, "machine")
+    return preload(_MACHINE_LAYOUT, ("machine",))

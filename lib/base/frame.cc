@@ -92,6 +92,19 @@ Result<> SendFrame(int socket, std::string_view payload, Deadline deadline,
   return {};
 }
 
+Result<std::vector<Fd>> PeekAtDescriptors(int socket) {
+  Control control;
+  msghdr header{.msg_control = &control, .msg_controllen = sizeof control};
+  if (recvmsg(socket, &header, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0) {
+    if (errno != EAGAIN) return Errno("receive");
+    return std::vector<Fd>();
+  }
+  std::vector<Fd> fds;
+  TakeFds(header, fds);
+  if ((header.msg_flags & MSG_CTRUNC) != 0) return Error{"too many open files", EMFILE};
+  return fds;
+}
+
 Result<std::string> ReceiveFrame(int socket, size_t limit, Deadline deadline,
                                  std::vector<Fd>* fds) {
   const size_t length = FrameLength(TRY(Receive(socket, kFrameHeaderBytes, deadline, fds)));

@@ -28,6 +28,9 @@ Result<> SendFrame(int socket, std::string_view payload, Deadline deadline,
 Result<std::string> ReceiveFrame(int socket, size_t limit, Deadline deadline,
                                  std::vector<Fd>* fds = nullptr);
 
+// Copies of those that come with the next frame, which stays where it is. It doesn't wait for one.
+Result<std::vector<Fd>> PeekAtDescriptors(int socket);
+
 template <typename Message>
 Result<Message> ReceiveMessage(int socket, size_t limit, Deadline deadline,
                                std::vector<Fd>* fds = nullptr) {

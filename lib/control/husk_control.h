@@ -49,6 +49,8 @@ class HuskControl {
   virtual Result<Attempt> Suspend(const SuspendRequest& request, const CallOptions& options) = 0;
   virtual Result<Attempt> Resume(const ResumeRequest& request, const CallOptions& options) = 0;
   virtual Result<Attempt> Rollback(const RollbackRequest& request, const CallOptions& options) = 0;
+  virtual Result<Attempt> Resize(const ResizeRequest& request, const CallOptions& options) = 0;
+  virtual Result<Attempt> Restart(const RestartRequest& request, const CallOptions& options) = 0;
   virtual Result<Attempt> FetchVm(const FetchVmRequest& request, const CallOptions& options) = 0;
   virtual Result<Empty> Delete(const Ref& ref, const CallOptions& options) = 0;
 

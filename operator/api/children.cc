@@ -41,6 +41,7 @@ bool Admits(const Sandbox& group, const Sandbox& child) {
   // The fields that can change may have done so, on either, since the child was created.
   Spec expected = ChildSpec(group.spec);
   expected.network = child.spec.network;
+  expected.resources = child.spec.resources;
   expected.ttl = child.spec.ttl;
   expected.ttl_seconds_after_finished = child.spec.ttl_seconds_after_finished;
   expected.ports = child.spec.ports;

@@ -102,6 +102,7 @@ void Fields(Is<Spec> auto& v, auto field) {
   field("source", v.source);
   field("resources", v.resources);
   field("command", v.command);
+  field("restartPolicy", v.restart_policy);
   field("imagePullSecrets", v.image_pull_secrets);
   field("env", v.env);
   field("secretFiles", v.secret_files);
@@ -186,6 +187,14 @@ void Fields(Is<Rollback> auto& v, auto field) {
   field("failure", v.failure);
 }
 
+void Fields(Is<Reboot> auto& v, auto field) {
+  field("count", v.count);
+  field("time", v.time);
+  field("cause", v.cause);
+  field("request", v.request);
+  field("failure", v.failure);
+}
+
 void Fields(Is<Incident> auto& v, auto field) {
   field("reason", v.reason);
   field("message", v.message);
@@ -226,6 +235,10 @@ void Fields(Is<Status> auto& v, auto field) {
   field("tokenSecretName", v.token_secret_name);
   field("holdsSecrets", v.holds_secrets);
   field("exitCode", v.exit_code);
+  field("restartCount", v.restart_count);
+  field("reboot", v.reboot);
+  field("keepsDisk", v.keeps_disk);
+  field("resources", v.resources);
   field("incidents", v.incidents);
   field("forkSnapshotTaken", v.fork_snapshot_taken);
   field("forkPoint", v.fork_point);
@@ -346,6 +359,8 @@ Sandbox::Sandbox(const Json& json) : Object(json) {
     std::from_chars(label.begin(), label.end(), index.emplace(-1));
   }
   rollback = kube::StringAt(json, {"metadata", "annotations", kRollbackAnnotation});
+  // No more than the status can hold.
+  restart = kube::StringAt(json, {"metadata", "annotations", kRestartAnnotation}).substr(0, 256);
   const std::string network =
       kube::StringAt(json, {"metadata", "annotations", kGroupNetworkAnnotation});
   if (network.empty()) return;

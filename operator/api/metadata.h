@@ -17,6 +17,7 @@ inline constexpr const char* kKeepLabel = "ramet.dev/keep";
 inline constexpr const char* kIndexLabel = "ramet.dev/index";
 inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
 inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";
+inline constexpr const char* kRestartAnnotation = "ramet.dev/restart";
 inline constexpr const char* kPublicPortsAnnotation = "ramet.dev/public-ports";
 inline constexpr const char* kComponentLabel = "ramet.dev/component";
 

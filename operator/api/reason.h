@@ -22,6 +22,7 @@ enum class Reason {
   kStarting,
   kUpdating,
   kRollingBack,
+  kRestarting,
   kSuspending,
   kResuming,
   kCopying,
@@ -51,6 +52,7 @@ enum class Reason {
   kServiceNameTaken,  // Shown as NameConflict.
   kServiceForbidden,  // Shown as Forbidden.
   kUninstalled,
+  kRestartRequired,  // Only of the condition ResizePending.
 
   // A node or a registry is in trouble.
   kRegistryFailed,
@@ -79,6 +81,7 @@ enum class Reason {
   kSnapshotCorrupt,
   kSnapshotIncompatible,
   kInvalidRequest,
+  kGuestTooOld,
   kBuildFailed,
   kNodesWiped,  // Shown as Uninstalled.
 

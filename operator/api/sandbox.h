@@ -29,6 +29,7 @@ struct Sandbox : kube::Object {
     return status.phase == Phase::kRunning || status.phase == Phase::kSuspended;
   }
   bool finished() const { return status.phase >= Phase::kTerminated; }
+  bool failed_with_disk() const { return status.phase == Phase::kFailed && status.keeps_disk; }
 
   Spec spec;
   Status status;
@@ -38,6 +39,8 @@ struct Sandbox : kube::Object {
   std::optional<Network> group_network;
   // From kRollbackAnnotation: a Branch's name, a slash and a token.
   std::string rollback;
+  // From kRestartAnnotation.
+  std::string restart;
   // When this version of the object reached the operator.
   Clock::time_point received = Clock::now();
 };

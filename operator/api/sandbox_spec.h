@@ -25,10 +25,11 @@ struct Source {
   bool operator==(const Source&) const = default;
 };
 
+// What is empty is left to the source, or for an image to the default.
 struct Resources {
-  std::string cpu = "1";
-  std::string memory = "512Mi";
-  std::string disk = "4Gi";
+  std::string cpu;
+  std::string memory;
+  std::string disk;
   bool operator==(const Resources&) const = default;
 };
 
@@ -112,6 +113,7 @@ struct Spec {
   Source source;
   std::optional<Resources> resources;
   Argv command;
+  std::string restart_policy;
   std::vector<Named> image_pull_secrets;
   std::vector<Variable> env;
   std::vector<SecretFile> secret_files;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "operator/api/common_status.h"
-#include "operator/api/metadata.h"
+#include "operator/api/sandbox_spec.h"
 
 namespace ramet::op {
 
@@ -63,6 +63,17 @@ struct Rollback {
   bool operator==(const Rollback&) const = default;
 };
 
+// The times that the guest has booted again from its own disks.
+struct Reboot {
+  int64_t count = 0;
+  std::string time;
+  std::string cause;
+  // The latest value of the restart annotation that has been acted on, and why it was refused.
+  std::string request;
+  std::optional<Cause> failure;
+  bool operator==(const Reboot&) const = default;
+};
+
 struct Incident {
   std::string reason;
   std::string message;
@@ -105,6 +116,11 @@ struct Status : CommonStatus {
   std::string token_secret_name;
   bool holds_secrets = false;
   std::optional<int64_t> exit_code;
+  std::optional<int64_t> restart_count;
+  std::optional<Reboot> reboot;
+  // Its VM has stopped, and its node has the disks that that left.
+  bool keeps_disk = false;
+  std::optional<Resources> resources;
   std::vector<Incident> incidents;
   bool fork_snapshot_taken = false;
   std::optional<ForkPoint> fork_point;

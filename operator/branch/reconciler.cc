@@ -34,13 +34,14 @@ Step<HuskClientPtr> RequireWriter(BranchContext& ctx, const std::string& node) {
 }
 
 Step<> RequestCapture(BranchContext& ctx, HuskClient& node, const std::string& source,
-                      bool holds_secrets) {
+                      bool holds_secrets, bool from_disks = false) {
   TRY(CheckBackoff(ctx, node, ctx.branch.uid, kSaveRetries));
   husk::MakeBranchRequest request;
   *request.mutable_ref() = RefOf(ctx.branch);
   husk::CaptureRequest& capture = *request.mutable_capture();
   capture.set_source(source);
   capture.set_holds_secrets(holds_secrets);
+  capture.set_from_disks(from_disks);
   if (holds_secrets) *capture.mutable_keys() = TRY(ctx.deps.keys.Ensure(ctx.branch.ns));
   node.MakeBranch(std::move(request));
   return {};
@@ -55,11 +56,14 @@ Outcome SaveSandbox(BranchContext& ctx, const std::string& name) {
     if (node->FindBranch(branch.uid)) return Reason::kUnchanged;
     return Abandoned(Cat("Node ", node->name(), " lost it while it was written."));
   }
-  const SandboxPtr source = TRY(FindSource(ctx, name, branch.spec.secret_inheritance));
+  // A checkpoint is of a guest that can go on where it was.
+  const bool disk_will_do = branch.Label(kCheckpointLabel).empty();
+  const SandboxPtr source =
+      TRY(FindSource(ctx, name, branch.spec.secret_inheritance, disk_will_do));
   const HuskClientPtr node = TRY(RequireHusk(ctx, source->status.node_name));
   // The source may have moved since another node was asked.
   if (!ctx.deps.nodes.NodeBusyWith(branch.uid) && !ctx.deps.nodes.NodeWith(branch.uid))
-    TRY(RequestCapture(ctx, *node, source->uid, HoldsSecrets(*source)));
+    TRY(RequestCapture(ctx, *node, source->uid, HoldsSecrets(*source), source->finished()));
   return {Reason::kSaving, Cat("Capturing Sandbox ", name, ".")};
 }
 

@@ -29,7 +29,8 @@ bool OnlyRecordsARetry(const Sandbox& before, const Sandbox& after) {
   return reconciling != nullptr && reconciling->reason == "Retrying" &&
          before.status != after.status && before.generation == after.generation &&
          before.deleting == after.deleting && before.finalizers == after.finalizers &&
-         before.owner_uid == after.owner_uid && before.rollback == after.rollback;
+         before.owner_uid == after.owner_uid && before.rollback == after.rollback &&
+         before.restart == after.restart;
 }
 
 }  // namespace

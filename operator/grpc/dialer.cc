@@ -171,6 +171,14 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
                                  const husk::CallOptions& options) override {
     return Unary(&Stub::Rollback, request, options);
   }
+  Result<husk::Attempt> Resize(const husk::ResizeRequest& request,
+                               const husk::CallOptions& options) override {
+    return Unary(&Stub::Resize, request, options);
+  }
+  Result<husk::Attempt> Restart(const husk::RestartRequest& request,
+                                const husk::CallOptions& options) override {
+    return Unary(&Stub::Restart, request, options);
+  }
   Result<husk::Attempt> FetchVm(const husk::FetchVmRequest& request,
                                 const husk::CallOptions& options) override {
     return Unary(&Stub::FetchVm, request, options);

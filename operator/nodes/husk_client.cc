@@ -8,6 +8,7 @@
 #include "lib/base/fair_share.h"
 #include "lib/base/log.h"
 #include "lib/base/retry.h"
+#include "lib/control/shape.h"
 #include "operator/nodes/reports.h"
 
 namespace ramet::op {
@@ -420,6 +421,28 @@ void HuskClient::Rollback(husk::RollbackRequest request) {
     return !now || now->vm.state() == husk::Vm::ENDED || now->vm.rollback_token() == token;
   };
   state_->StartOperation(ref, key, &HuskControl::Rollback, std::move(request), shown);
+}
+
+void HuskClient::Resize(husk::ResizeRequest request, std::shared_ptr<void> held) {
+  const husk::Ref ref = request.ref();
+  const auto shown = [state = state_.get(), id = ref.id(), size = request.size(),
+                      held = std::move(held)] {
+    const auto now = Lookup(state->vms, id);
+    return !now || now->vm.state() != husk::Vm::RUNNING || !IsToGrow(now->vm, size);
+  };
+  state_->StartOperation(ref, FailureKey(ref.id(), Operation::kResize), &HuskControl::Resize,
+                         std::move(request), shown);
+}
+
+void HuskClient::Restart(husk::RestartRequest request, std::shared_ptr<void> held) {
+  const husk::Ref ref = request.start().ref();
+  const auto shown = [state = state_.get(), id = ref.id(), before = FindVm(ref.id()),
+                      held = std::move(held)] {
+    const auto now = Lookup(state->vms, id);
+    return !now || !before || now->vm.reboots().count() != before->vm.reboots().count();
+  };
+  state_->StartOperation(ref, FailureKey(ref.id(), Operation::kRestart), &HuskControl::Restart,
+                         std::move(request), shown);
 }
 
 void HuskClient::FetchVm(husk::FetchVmRequest request) {

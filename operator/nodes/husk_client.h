@@ -26,6 +26,8 @@ enum class Operation {
   kSuspend,
   kResume,
   kRollback,
+  kResize,
+  kRestart,
   kFetchVm,
   kMakeBranch,
   kPublishBranch
@@ -115,6 +117,9 @@ class HuskClient {
   void Suspend(husk::SuspendRequest request);
   void Resume(husk::ResumeRequest request);
   void Rollback(husk::RollbackRequest request);
+  // These two keep `held` for as long as they run.
+  void Resize(husk::ResizeRequest request, std::shared_ptr<void> held);
+  void Restart(husk::RestartRequest request, std::shared_ptr<void> held);
   void FetchVm(husk::FetchVmRequest request);
   void MakeBranch(husk::MakeBranchRequest request);
   void PublishBranch(husk::PublishRequest request);

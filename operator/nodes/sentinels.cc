@@ -74,7 +74,9 @@ bool Sentinels::HasSafeCopy(const std::string& id) const {
 }
 
 bool Sentinels::IsOccupied(const HuskClient& node) const {
-  if (node.AnyVm([](const husk::Vm& vm) { return vm.state() != husk::Vm::ENDED; })) return true;
+  if (node.AnyVm(
+          [](const husk::Vm& vm) { return vm.state() != husk::Vm::ENDED || vm.keeps_disks(); }))
+    return true;
   const bool leaving = nodes_.IsCordoned(node.name()) || IsDraining(node.name());
   const auto at_risk = [&](const auto& snapshot) {
     return !snapshot->has_failure() && (!leaving || !HasSafeCopy(snapshot->ref().id()));

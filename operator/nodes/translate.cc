@@ -11,25 +11,32 @@ constexpr size_t kMaxStartRequestBytes = size_t{3} << 20;
 // The CRD's bound on the lists of status.identity.
 constexpr int kMaxIdentitySteps = 32;
 
-Result<husk::Shape> MakeShape(const Spec& spec) {
-  constexpr uint64_t kMemoryUnit = uint64_t{2} << 20;
-  const Resources resources = spec.resources.value_or(Resources{});
-  husk::Shape shape;
-  shape.set_cpus(TRY(kube::ParseQuantity(resources.cpu).In("resources.cpu")));
-  const uint64_t memory = TRY(kube::ParseQuantity(resources.memory).In("resources.memory"));
-  shape.set_memory_bytes((memory + kMemoryUnit - 1) / kMemoryUnit * kMemoryUnit);
+// A decimal size needn't be a whole number of blocks.
+constexpr uint64_t kMemoryUnit = uint64_t{2} << 20, kDiskUnit = uint64_t{1} << 20;
 
-  // A decimal size needn't be a whole number of blocks.
-  const auto disk_bytes = [](const std::string& size) -> Result<uint64_t> {
-    constexpr uint64_t kDiskUnit = uint64_t{1} << 20;
-    return (TRY(kube::ParseQuantity(size)) + kDiskUnit - 1) / kDiskUnit * kDiskUnit;
-  };
-  shape.set_disk_bytes(TRY(disk_bytes(resources.disk).In("resources.disk")));
+// Zero if it is empty. The CRD lets in no other text that isn't a quantity.
+uint64_t AmountOf(const std::string& quantity, uint64_t unit) {
+  const Result<uint64_t> amount = kube::ParseQuantity(quantity);
+  return amount ? (*amount + unit - 1) / unit * unit : 0;
+}
+
+Resources ResourcesOf(const husk::Shape& shape) {
+  return {Cat(shape.cpus()), kube::FormatQuantity(shape.memory_bytes()),
+          kube::FormatQuantity(shape.disk_bytes())};
+}
+
+husk::Shape MakeShape(const Spec& spec) {
+  constexpr uint64_t kDefaultMemory = uint64_t{512} << 20, kDefaultDisk = uint64_t{4} << 30;
+  const husk::Size size = SizeOf(spec);
+  husk::Shape shape;
+  shape.set_cpus(std::max(size.cpus(), 1U));
+  shape.set_memory_bytes(size.memory_bytes() > 0 ? size.memory_bytes() : kDefaultMemory);
+  shape.set_disk_bytes(size.disk_bytes() > 0 ? size.disk_bytes() : kDefaultDisk);
   for (const Volume& volume : spec.volumes) {
     husk::Shape::Volume& disk = *shape.add_volumes();
     disk.set_name(volume.name);
     disk.set_mount_path(volume.mount_path);
-    disk.set_size_bytes(TRY(disk_bytes(volume.size).In("volume ", volume.name)));
+    disk.set_size_bytes(AmountOf(volume.size, kDiskUnit));
     disk.set_fresh(volume.fork_policy == "Fresh");
   }
   return shape;
@@ -95,6 +102,7 @@ Result<agent::Setup> MakeSetup(const Sandbox& sandbox, const Secrets& secrets) {
   for (const Variable& given : spec.env) {
     agent::Variable& variable = *setup.add_env();
     variable.set_name(given.name);
+    variable.set_plain(!given.from);
     variable.set_value(given.from ? value_of(given.from->secret) : given.value);
     // Linux refuses every exec with a longer one.
     constexpr size_t kMaxVariableBytes = (size_t{128} << 10) - 2;
@@ -114,6 +122,9 @@ Result<agent::Setup> MakeSetup(const Sandbox& sandbox, const Secrets& secrets) {
   }
   AddReadiness(spec.readiness.value_or(Readiness{}), setup);
   setup.set_signal_on_fork(spec.signal_on_fork);
+  if (spec.restart_policy == "Never") setup.set_restart_policy(agent::NEVER);
+  if (spec.restart_policy == "OnFailure") setup.set_restart_policy(agent::ON_FAILURE);
+  if (spec.restart_policy == "Always") setup.set_restart_policy(agent::ALWAYS);
   return setup;
 }
 
@@ -170,6 +181,15 @@ husk::Ref RefOf(const kube::Object& object) {
   return ref;
 }
 
+husk::Size SizeOf(const Spec& spec) {
+  const Resources resources = spec.resources.value_or(Resources{});
+  husk::Size size;
+  size.set_cpus(AmountOf(resources.cpu, 1));
+  size.set_memory_bytes(AmountOf(resources.memory, kMemoryUnit));
+  size.set_disk_bytes(AmountOf(resources.disk, kDiskUnit));
+  return size;
+}
+
 Result<husk::StartRequest> MakeStartRequest(const Sandbox& sandbox, const Secrets& secrets) {
   const Spec& spec = sandbox.spec;
   husk::StartRequest request;
@@ -182,7 +202,7 @@ Result<husk::StartRequest> MakeStartRequest(const Sandbox& sandbox, const Secret
     husk::ImageSource& image = *request.mutable_image();
     image.set_reference(spec.source.image);
     image.mutable_command()->Add(spec.command.begin(), spec.command.end());
-    *image.mutable_shape() = TRY(MakeShape(spec));
+    *image.mutable_shape() = MakeShape(spec);
   }
   if (request.ByteSizeLong() > kMaxStartRequestBytes) {
     return Fail("env, secretFiles, command and hooks come to over 3 MiB together");
@@ -231,6 +251,7 @@ void RecordForkPoint(const husk::ForkPoint& fork_point, Status& status) {
 }
 
 void RecordVm(const husk::Vm& vm, Status& status) {
+  status.keeps_disk = vm.keeps_disks();
   if (vm.state() == husk::Vm::STARTING) return;
   status.address = vm.address();
   status.holds_secrets |= vm.holds_secrets();
@@ -240,6 +261,9 @@ void RecordVm(const husk::Vm& vm, Status& status) {
   RecordIncidents(vm, status);
   status.exit_code.reset();
   if (vm.has_command_exit()) status.exit_code = vm.command_exit().code();
+  status.restart_count.reset();
+  if (vm.command_restarts() > 0) status.restart_count = vm.command_restarts();
+  if (vm.shape().cpus() > 0) status.resources = ResourcesOf(vm.shape());
   if (const husk::Vm::Timings& micros = vm.timings(); micros.total_us() > 0) {
     Timings& timings = TimingsOf(status);
     if (vm.generation() == 0 || !vm.branch().empty())
@@ -263,8 +287,7 @@ void RecordBranch(const husk::Branch& branch, BranchStatus& status) {
   const husk::Shape& shape = metadata.shape();
   status.digest = branch.manifest().digest();
   status.parent_branch = metadata.branch();
-  status.resources = Resources{Cat(shape.cpus()), kube::FormatQuantity(shape.memory_bytes()),
-                               kube::FormatQuantity(shape.disk_bytes())};
+  status.resources = ResourcesOf(shape);
   status.size_bytes = branch.size_bytes();
   status.added_bytes = branch.added_bytes();
   status.holds_secrets = metadata.holds_secrets();

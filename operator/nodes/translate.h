@@ -8,6 +8,7 @@
 namespace ramet::op {
 
 husk::Ref RefOf(const kube::Object& object);
+husk::Size SizeOf(const Spec& spec);
 
 // All but the fork point and the registry's credentials. `secrets` has every GuestSecrets key.
 // An error is final, and quotes no secret.

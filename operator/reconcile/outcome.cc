@@ -36,7 +36,7 @@ Outcome OutcomeOf(const husk::Failure& failure, std::string_view image) {
       return failed(Reason::kStartFailed, "The guest couldn't be set up",
                     "Check command, secretFiles and volumes.");
     case husk::Failure::GUEST_EXITED:
-      return failed(Reason::kGuestExited, "The VM has stopped", "Its memory and disks are gone.");
+      return failed(Reason::kGuestExited, "The VM has stopped", "Its memory is gone.");
     case husk::Failure::SAVE_FAILED:
       return failed(Reason::kSaveFailed, "The snapshot could not be written",
                     "The source is unharmed.");
@@ -60,6 +60,11 @@ Outcome OutcomeOf(const husk::Failure& failure, std::string_view image) {
     default:
       return failed(Reason::kInternalError, "The node failed", "See its husk's log.");
   }
+}
+
+Outcome TooOldTo(std::string_view verb) {
+  return {Reason::kGuestTooOld, Cat("Its guest was booted by release 0.1.0, and can't ", verb,
+                                    ". Start a new Sandbox from its image.")};
 }
 
 bool IsNodeFault(Reason reason) {

@@ -43,6 +43,9 @@ struct [[nodiscard]] Step : Result<T, Outcome> {
 // A failure that a husk reports, with advice for the user. `image` is what the VM started from.
 Outcome OutcomeOf(const husk::Failure& failure, std::string_view image = "");
 
+// For a guest that release 0.1.0 booted. `verb` is such as "grow".
+Outcome TooOldTo(std::string_view verb);
+
 // Whether it is the node that is at fault, so that another node, or the same one later, may do.
 bool IsNodeFault(Reason reason);
 

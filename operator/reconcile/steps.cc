@@ -55,7 +55,7 @@ Step<> CheckSecretGate(const std::string& source, bool holds_secrets,
 
 // Should a rollback give the source secrets after this has passed, its husk refuses the capture.
 Step<SandboxPtr> FindSource(ReconcileContext& ctx, const std::string& name,
-                            const std::string& inheritance) {
+                            const std::string& inheritance, bool disk_will_do) {
   const std::string& ns = ctx.object.ns;
   SandboxPtr source = ctx.deps.cluster.Get(ns, name);
   if (!source || source->deleting) {
@@ -68,6 +68,7 @@ Step<SandboxPtr> FindSource(ReconcileContext& ctx, const std::string& name,
   }
   TRY(CheckSecretGate("Sandbox " + name, HoldsSecrets(*source), inheritance));
   const Status& status = source->status;
+  if (disk_will_do && source->failed_with_disk()) return source;
   if (source->finished()) {
     // A husk that is reconnecting may yet list a capture that was taken before the source ended.
     if (!status.node_name.empty()) {

@@ -22,9 +22,10 @@ Step<Secrets> ReadSecrets(ReconcileContext& ctx, const std::vector<SecretKey>& k
 Step<> CheckSecretGate(const std::string& source, bool holds_secrets,
                        const std::string& inheritance);
 
-// The Sandbox of that name, if it can be captured now and the secret gate allows that.
+// The Sandbox of that name, if it can be captured now and the secret gate allows that. With
+// `disk_will_do`, also one that has failed and keeps its disk.
 Step<SandboxPtr> FindSource(ReconcileContext& ctx, const std::string& name,
-                            const std::string& inheritance);
+                            const std::string& inheritance, bool disk_will_do = false);
 
 // Between attempts at a capture that took nothing. Each may hold up the source's workload.
 inline constexpr Backoff kCaptureBackoff{kPollInterval, std::chrono::seconds(30)};
@@ -41,8 +42,8 @@ struct RetryPolicy {
 Step<> CheckBackoff(ReconcileContext& ctx, const HuskClient& node, const std::string& id,
                     const RetryPolicy& policy, std::string_view token = "");
 
-// Kills the operator if RAMET_CRASH_AT names this point, which lies between a call to a husk and the
-// status that records it. Tests on real guests recover from that.
+// Kills the operator if RAMET_CRASH_AT names this point, which lies between a call to a husk and
+// the status that records it. Tests on real guests recover from that.
 void CrashIfAsked(std::string_view point);
 
 }  // namespace ramet::op

@@ -1,5 +1,7 @@
 #include "operator/sandbox/decisions.h"
 
+#include "lib/base/retry.h"
+#include "lib/control/shape.h"
 #include "operator/sandbox/lifecycle.h"
 
 namespace ramet::op {
@@ -9,13 +11,41 @@ namespace {
 // been going on, within these bounds. That backs off with no count of attempts to store.
 constexpr Clock::duration kShortestRestartDelay = std::chrono::seconds(5);
 constexpr Clock::duration kLongestRestartDelay = std::chrono::minutes(1);
+// From the start of one attempt at booting again to that of the next.
+constexpr Backoff kRebootBackoff{std::chrono::seconds(10), std::chrono::minutes(5)};
 // How often to look at a VM that is busy, in case the end of a clean-up goes unreported.
 constexpr std::chrono::seconds kBusyPollInterval{2};
 // On one node. The other VMs run on meanwhile.
 constexpr size_t kMaxConcurrentMoves = 4;
 
+// For a VM that has ended and keeps its disks. A restart that met a passing trouble is owed another
+// attempt, whatever the policy.
+VmDecision DecideStopped(const VmObservation& seen, Outcome failure) {
+  const husk::Vm& vm = seen.observed->vm;
+  if (seen.busy) return {VmAction::kReport, Reason::kUnchanged, kBusyPollInterval};
+  if (WantsRestart(seen.sandbox, seen.status)) return {VmAction::kRestart};
+  const bool has_policy = vm.restart_policy() > agent::NEVER && husk::IsWholeMachine(vm.shape());
+  if (!has_policy && !(vm.has_reboots() && IsNodeFault(failure.reason))) {
+    if (SandboxRules().For(failure.reason).disposition != Disposition::kFinal)
+      failure.reason = Reason::kEndedAfterStart;
+    failure.message += " Its disk is kept, to restart it or to make a Branch.";
+    return {VmAction::kReport, std::move(failure)};
+  }
+  const kube::Time last{std::chrono::nanoseconds(vm.reboots().at_unix_ns())};
+  const Clock::duration delay = kRebootBackoff.Delay(static_cast<int>(vm.reboots().streak()));
+  // If the clock has been set back, the last attempt seems still to come.
+  const Clock::duration left =
+      last > seen.wall_time + delay ? Clock::duration() : last + delay - seen.wall_time;
+  if (left <= Clock::duration::zero()) return {VmAction::kRestart};
+  return {VmAction::kReport,
+          {Reason::kRestarting,
+           Cat(failure.message, " It boots again at ", kube::FormatTime(last + delay), ".")},
+          left};
+}
+
 VmDecision DecideEnded(const VmObservation& seen) {
   Outcome failure = OutcomeOf(seen.observed->vm.failure(), seen.sandbox.spec.source.image);
+  if (seen.observed->vm.keeps_disks()) return DecideStopped(seen, std::move(failure));
   const Rule rule = SandboxRules().For(failure.reason);
   if (rule.disposition != Disposition::kWait) return {VmAction::kReport, std::move(failure)};
   if (seen.status.phase != Phase::kStarting || !seen.status.ready_time.empty()) {
@@ -42,6 +72,8 @@ bool MayStartQuietly(const VmObservation& seen) {
 }
 
 VmDecision DecideStarting(const VmObservation& seen) {
+  if (seen.observed->vm.has_reboots())
+    return {VmAction::kAwaitStart, {Reason::kRestarting, std::string(kBootingAgain)}};
   Outcome starting(Reason::kStarting,
                    seen.status.fork_point
                        ? "Restoring the snapshot and resetting its identity."
@@ -66,7 +98,8 @@ VmDecision DecideSuspended(const VmObservation& seen) {
     return on_disk(idle ? VmAction::kSuspend : VmAction::kNone, Reason::kSuspended,
                    "It is on disk. Set suspend to false to resume it.");
   }
-  if (idle && seen.spec.idle_timeout && !vm.wanted() && !vm.departing()) {
+  const bool wanted = vm.wanted() || WantsRestart(seen.sandbox, seen.status);
+  if (idle && seen.spec.idle_timeout && !wanted && !vm.departing()) {
     return on_disk(VmAction::kNone, Reason::kSuspended, "It was idle. The next request wakes it.");
   }
   return on_disk(VmAction::kResume, Reason::kResuming, "Loading it from its node's disk.");
@@ -94,6 +127,7 @@ VmDecision DecideRunning(const VmObservation& seen) {
   const husk::Vm& vm = seen.observed->vm;
   if (vm.fence().state() != husk::Fence::OPEN)
     return {VmAction::kNone, FenceOf(vm.fence(), seen.status.node_name)};
+  if (WantsRestart(seen.sandbox, seen.status)) return {VmAction::kRestart};
   if (vm.has_stall()) return {VmAction::kNone, StallOf(vm.stall(), seen.status.node_name)};
   Outcome running(Reason::kRunning, Cat("It runs on node ", seen.status.node_name, "."));
   if (!vm.gate_warning().empty()) {
@@ -112,6 +146,10 @@ VmDecision DecideRunning(const VmObservation& seen) {
 std::string RollbackRequestOf(const Sandbox& sandbox) {
   // One more character than a valid request has, which is as many as the status can hold.
   return sandbox.rollback.substr(0, 257);
+}
+
+bool WantsRestart(const Sandbox& sandbox, const Status& status) {
+  return !sandbox.restart.empty() && (!status.reboot || status.reboot->request != sandbox.restart);
 }
 
 VmDecision DecideVm(const VmObservation& seen) {

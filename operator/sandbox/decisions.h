@@ -39,6 +39,8 @@ enum class VmAction {
 
   // Before each of the rest, the VM's network rules and token are brought up to date.
   kAwaitStart,
+  // Have the husk boot it again from its disks.
+  kRestart,
   // Before each of the rest, so are its ports, and it is moved if its node is being drained.
   kNone,
   // Answer the rollback annotation, and once it has its answer decide again.
@@ -59,6 +61,10 @@ struct VmDecision {
 };
 
 VmDecision DecideVm(const VmObservation& seen);
+
+inline constexpr std::string_view kBootingAgain = "Booting it again from its disk.";
+// Whether the restart annotation has a value that has had no answer.
+bool WantsRestart(const Sandbox& sandbox, const Status& status);
 
 // What the rollback annotation asks for, as status.rollback.request records it.
 std::string RollbackRequestOf(const Sandbox& sandbox);

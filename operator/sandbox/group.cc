@@ -2,6 +2,7 @@
 
 #include "lib/base/thread.h"
 #include "operator/sandbox/fork_point.h"
+#include "operator/sandbox/resize.h"
 
 namespace ramet::op {
 namespace {
@@ -171,7 +172,7 @@ Step<> CheckChildNames(SandboxContext& ctx, int64_t count) {
 }
 
 Step<> CheckQuota(SandboxContext& ctx, const husk::Shape& shape, int64_t count) {
-  const Result<> fits = ctx.deps.quotas.Check(ctx.sandbox.ns, shape, count);
+  const Result<> fits = ctx.deps.quotas.Check(ctx.sandbox.ns, TRY(ShapeOfCopy(ctx, shape)), count);
   if (fits) return {};
   return Outcome(Reason::kQuotaExceeded, fits.error().message + ".");
 }

@@ -4,6 +4,7 @@
 #include "operator/sandbox/failover.h"
 #include "operator/sandbox/fork_point.h"
 #include "operator/sandbox/from_branch.h"
+#include "operator/sandbox/resize.h"
 
 namespace ramet::op {
 namespace {
@@ -68,12 +69,15 @@ Step<Origin> FromForkPoint(SandboxContext& ctx, const std::string& id) {
 Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
                                     husk::StartRequest& request) {
   request.set_fence_after_ms(PatienceOf(ctx).count());
-  const bool is_recent = request.has_failover() || request.has_rate_limits();
+  *request.mutable_size() = WantedSize(ctx);
+  const husk::Shape shape = husk::Grown(origin.shape, request.size());
+  const bool is_recent = request.has_failover() || request.has_rate_limits() ||
+                         request.setup().restart_policy() > agent::NEVER;
   Candidates candidates =
-      ctx.RankNodes({.memory_bytes = origin.shape.memory_bytes(),
+      ctx.RankNodes({.memory_bytes = shape.memory_bytes(),
                      .selector = ctx.status.node_selector,
                      .affinity = origin.affinity,
-                     .disk_bytes = DiskBytesOf(origin.shape),
+                     .disk_bytes = DiskBytesOf(shape),
                      .revision = is_recent ? husk::FAILOVER_AND_RATE_LIMITS : husk::FIRST_RELEASE});
   for (const HuskClientPtr& node : candidates.nodes) {
     if (const Step<> prepared = origin.prepare(*node, request); !prepared) {
@@ -98,7 +102,8 @@ Step<HuskClientPtr> StartFromSource(SandboxContext& ctx) {
   const Origin origin = TRY(!point                      ? FromImage(ctx, request)
                             : point->branch_uid.empty() ? FromForkPoint(ctx, point->id)
                                                         : FromBranch(ctx, point->branch_uid));
-  const Result<Quotas::Reservation> reservation = ctx.deps.quotas.Admit(ctx.sandbox, origin.shape);
+  const husk::Shape shape = TRY(ShapeOfCopy(ctx, origin.shape));
+  const Result<Quotas::Reservation> reservation = ctx.deps.quotas.Admit(ctx.sandbox, shape);
   if (!reservation) return Outcome(Reason::kQuotaExceeded, reservation.error().message + ".");
   return StartOnBestNode(ctx, origin, request);
 }

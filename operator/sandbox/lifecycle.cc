@@ -17,6 +17,7 @@ constexpr Rule kSandboxRules[] = {
     {Reason::kStarting, Disposition::kProgress},
     {Reason::kUpdating, Disposition::kProgress},
     {Reason::kRollingBack, Disposition::kProgress},
+    {Reason::kRestarting, Disposition::kProgress},
     {Reason::kSuspending, Disposition::kProgress},
     {Reason::kResuming, Disposition::kProgress},
     {Reason::kPulling, Disposition::kProgress},
@@ -59,7 +60,8 @@ constexpr Rule kSandboxRules[] = {
     {Reason::kChildStalled, Disposition::kStalled},
     {Reason::kUninstalled, Disposition::kStalled},
 
-    // Only the user can put these right. The VM is deleted, and the object stays. Three things are
+    // Only the user can put these right. The VM is deleted, but for the disks of one that has run,
+    // and the object stays. Three things are
     // given up in place of the Sandbox: a rollback, a group's later scale-up, and a node that can't
     // be given the snapshot.
     {Reason::kSecretInheritanceDenied, Disposition::kFinal},
@@ -104,6 +106,7 @@ const std::vector<Transition>& SandboxTransitions() {
       {Trigger::kSuspended, {kStarting, kRunning}, kSuspended},
       {Trigger::kExpired, {kPending, kStarting, kRunning, kSuspended}, kTerminated},
       {Trigger::kFailed, {kPending, kStarting, kRunning, kSuspended}, kFailed},
+      {Trigger::kRevived, {kFailed}, kStarting},
   };
   return kTransitions;
 }

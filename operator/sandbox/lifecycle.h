@@ -8,7 +8,7 @@
 //   Terminated  Its ttl has passed.
 //   Failed      It has met a final reason.
 //
-// Nothing leaves the last two, and nothing but Advance changes a phase.
+// Only a restart leaves one of the last two, and nothing but Advance changes a phase.
 #pragma once
 
 #include <span>
@@ -28,6 +28,8 @@ enum class Trigger {
   kSuspended,
   kExpired,
   kFailed,
+  // Its user has asked for a restart from the disks that it has kept.
+  kRevived,
 };
 
 struct Transition {

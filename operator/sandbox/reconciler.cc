@@ -7,6 +7,7 @@
 #include "operator/sandbox/decisions.h"
 #include "operator/sandbox/failover.h"
 #include "operator/sandbox/group.h"
+#include "operator/sandbox/restart.h"
 #include "operator/sandbox/vm.h"
 
 namespace ramet::op {
@@ -74,8 +75,9 @@ Result<> Finalize(SandboxContext& ctx) {
   return {};
 }
 
-// Frees a fork point that nothing more can start from, and all of a Sandbox that has ended. It goes
-// by the stored status, so nothing is destroyed before the reason is on record.
+// Frees a fork point that nothing more can start from, and all of a Sandbox that has ended but the
+// disk that it keeps. It goes by the stored status, so nothing is destroyed before the reason is on
+// record.
 void FreeUnneeded(SandboxContext& ctx) {
   const Sandbox& sandbox = ctx.sandbox;
   const auto& recorded = sandbox.status.fork_point;
@@ -83,8 +85,10 @@ void FreeUnneeded(SandboxContext& ctx) {
   if (!used_up && !sandbox.finished()) return;
   for (const HuskClientPtr& node : ctx.deps.nodes.All()) {
     if (!node->connected()) continue;
-    sandbox.finished() ? CleanUpNode(ctx, *node, /*forget=*/false)
-                       : FreeForkPoint(ctx, *node, /*forget=*/false);
+    const bool has_its_disk =
+        sandbox.failed_with_disk() && node->name() == sandbox.status.node_name;
+    sandbox.finished() && !has_its_disk ? CleanUpNode(ctx, *node, /*forget=*/false)
+                                        : FreeForkPoint(ctx, *node, /*forget=*/false);
   }
 }
 
@@ -102,6 +106,7 @@ Outcome RunSteps(SandboxContext& ctx) {
   FreeUnneeded(ctx);
   if (ctx.sandbox.finished()) {
     if (ctx.sandbox.is_group()) CountChildren(ctx);
+    TRY(ReviveIfAsked(ctx));
     TRY(ctx.deps.services.Remove(ctx.sandbox));
     TRY(DeleteIfDue(ctx));
     return Reason::kUnchanged;
@@ -141,6 +146,11 @@ void RecordEvents(const SandboxContext& ctx, const Verdict& verdict) {
   } else if (sandbox.is_up() && !sandbox.is_group() && after.node_name != before.node_name) {
     ctx.RecordEvent(false, "Moved",
                     Cat("Moved from node ", before.node_name, " to ", after.node_name, "."));
+  }
+  if (const Condition* rebooted = FindCondition(after, kRebootedCondition);
+      rebooted != nullptr &&
+      after.reboot.value_or(Reboot{}).count != before.reboot.value_or(Reboot{}).count) {
+    ctx.RecordEvent(true, kRebootedCondition, rebooted->message);
   }
   if (after.rollback && after.rollback != before.rollback) {
     const auto& failure = after.rollback->failure;

@@ -6,6 +6,8 @@
 #include "operator/sandbox/failover.h"
 #include "operator/sandbox/launch.h"
 #include "operator/sandbox/moves.h"
+#include "operator/sandbox/resize.h"
+#include "operator/sandbox/restart.h"
 #include "operator/sandbox/vm_changes.h"
 
 namespace ramet::op {
@@ -89,6 +91,7 @@ Outcome Change(SandboxContext& ctx, HuskClient& node, const VmObservation& seen,
   if (decision.action == VmAction::kRollBack) {
     TRY(RollBack(ctx, node, seen.observed->vm));
     decision = DecideVm(seen);
+    if (decision.action == VmAction::kRestart) return Restart(ctx, node, seen.observed->vm);
   }
   ctx.RequeueAfter(decision.requeue_after);
   if (decision.on_disk) Advance(Trigger::kSuspended, ctx.status);
@@ -116,6 +119,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
   const HuskClientPtr node = TRY(RequireOwnHusk(ctx));
   TRY(SyncFence(ctx, *node));
   const VmObservation seen = Observe(ctx, node.get());
+  if (seen.observed) RecordRestart(ctx, seen.observed->vm);
   VmDecision decision = DecideVm(seen);
 
   if (decision.action == VmAction::kAbortStart || decision.action == VmAction::kDeleteAborted) {
@@ -136,6 +140,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
   }
   TRY(SyncToken(ctx));
   if (decision.action == VmAction::kAwaitStart) return decision.outcome;
+  if (decision.action == VmAction::kRestart) return Restart(ctx, *node, seen.observed->vm);
 
   if (sandbox.is_up()) SyncCheckpoints(ctx, seen);
   const std::string drain_note = TRY(MoveIfDraining(ctx, *node, seen));
@@ -143,6 +148,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
   const Step<> ports = SyncPorts(ctx, *node, seen);
   if (!ports && ctx.DispositionOf(ports.error()) != Disposition::kStalled) return ports.error();
   Outcome outcome = Change(ctx, *node, seen, std::move(decision));
+  SyncSize(ctx, *node, seen.observed->vm, /*may_begin=*/outcome.reason == Reason::kRunning);
   if (!ports && outcome.reason == Reason::kRunning) return ports.error();
   outcome.message += drain_note;
   return outcome;

@@ -35,31 +35,33 @@ Result<std::optional<Quotas::Amount>> Quotas::LimitsOf(const std::string& ns) co
   return std::optional(limits);
 }
 
-Quotas::Amount Quotas::Used(const std::string& ns) const {
+Quotas::Amount Quotas::Used(const std::string& ns, const std::string& except_uid) const {
   // By UID, since a VM that is moving is on two nodes.
   std::map<std::string, Amount> vms;
-  for (const auto& [uid, held] : reserved_) {
-    if (held.first == ns) vms[uid] = held.second;
-  }
   for (const HuskClientPtr& node : nodes_.All()) {
     node->AnyVm([&](const husk::Vm& vm) {
-      if (vm.ref().ns() == ns && vm.state() != husk::Vm::ENDED) {
-        vms[vm.ref().id()] = AmountOf(vm.shape());
+      if (vm.ref().ns() == ns && (vm.state() != husk::Vm::ENDED || vm.keeps_disks())) {
+        vms[vm.ref().id()] = AmountOf(vm.has_growing_to() ? vm.growing_to() : vm.shape());
       }
       return false;
     });
   }
+  for (const auto& [uid, held] : reserved_) {
+    if (held.first == ns) vms[uid] = held.second;
+  }
+  vms.erase(except_uid);
   Amount used{};
   for (const auto& [uid, amount] : vms) {
     // A lost node is still taken to have the VMs of Sandboxes that have since been deleted.
-    if (cluster_.SandboxWithUid(uid)) Add(used, amount);
+    const SandboxPtr sandbox = cluster_.SandboxWithUid(uid);
+    if (sandbox && !sandbox->failed_with_disk()) Add(used, amount);
   }
   return used;
 }
 
-Result<> Quotas::CheckFits(const std::string& ns, const Amount& limits,
-                           const Amount& wanted) const {
-  const Amount used = Used(ns);
+Result<> Quotas::CheckFits(const std::string& ns, const Amount& limits, const Amount& wanted,
+                           const std::string& except_uid) const {
+  const Amount used = Used(ns, except_uid);
   for (size_t i = 0; i < used.size(); ++i) {
     if (wanted[i] == 0 || used[i] + wanted[i] <= limits[i]) continue;
     return Fail("Namespace ", ns, " may have ",
@@ -84,7 +86,7 @@ Result<Quotas::Reservation> Quotas::Admit(const kube::Object& sandbox, const hus
   if (!limits) return Reservation();
   const Amount wanted = AmountOf(shape);
   const std::lock_guard lock(mutex_);
-  TRY(CheckFits(sandbox.ns, *limits, wanted));
+  TRY(CheckFits(sandbox.ns, *limits, wanted, sandbox.uid));
   reserved_[sandbox.uid] = {sandbox.ns, wanted};
   return Reservation(this, [this, uid = sandbox.uid](void*) {
     const std::lock_guard ending(mutex_);

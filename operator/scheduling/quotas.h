@@ -24,7 +24,7 @@ class Quotas {
       : cluster_(cluster), nodes_(nodes), defaults_(std::move(defaults)) {}
 
   // Fails if the sandbox would pass a limit. Pools' members give way to sandboxes, so they don't
-  // count here.
+  // count here, and nor does the size that this sandbox has now.
   Result<Reservation> Admit(const kube::Object& sandbox, const husk::Shape& shape);
   // Fails if that many more sandboxes would pass a limit, and reserves nothing.
   Result<> Check(const std::string& ns, const husk::Shape& shape, uint64_t count);
@@ -37,8 +37,9 @@ class Quotas {
   // Empty if there is no limit.
   Result<std::optional<Amount>> LimitsOf(const std::string& ns) const;
   // These two need `mutex_`.
-  Amount Used(const std::string& ns) const;
-  Result<> CheckFits(const std::string& ns, const Amount& limits, const Amount& wanted) const;
+  Amount Used(const std::string& ns, const std::string& except_uid = "") const;
+  Result<> CheckFits(const std::string& ns, const Amount& limits, const Amount& wanted,
+                     const std::string& except_uid = "") const;
 
   const Cluster& cluster_;
   const Nodes& nodes_;

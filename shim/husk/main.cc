@@ -77,7 +77,8 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--first-vmm-uid", node.first_vmm_uid, "Each VMM has a user ID from here on")
       ->check(CLI::Range(1, 2'000'000'000));
   app.add_option("--kernel", node.kernel, "The guests' kernel, as an ELF file");
-  app.add_option("--initramfs", node.initramfs, "The guests' initramfs");
+  app.add_option("--initramfs", node.initramfs,
+                 "The guests' initramfs. Any modules.ext4 beside it is their /lib/modules");
   app.add_option("--kernel-args", node.kernel_args, "More for the guest kernel's command line");
   app.add_option("--dormant-vmms", node.dormant_vmms, "How many VMMs to keep ready")
       ->check(CLI::Range(0, 1000));

@@ -9,13 +9,10 @@
 namespace ramet::store {
 namespace {
 
-// Bounded, since each extent costs the VMM about 100 bytes, and a guest can make one with every
-// write.
-constexpr size_t kMaxExtents = size_t{1} << 20;
-// From this size on, one call that allocates a write's blocks costs less than the node's file system
-// reserving them page by page. If it fails, so does the write.
+// From this size on, one call that allocates a write's blocks costs less than the node's file
+// system reserving them page by page. If it fails, so does the write.
 constexpr uint64_t kAllocateAheadBytes = 256 << 10;
-constexpr uint64_t kToleratedWaste = 64 * kMiB;
+constexpr uint64_t kToleratedWaste = 4 * kMiB;
 
 Result<> ReadLayer(const Layer& layer, uint64_t offset, Scatter to) {
   while (to.size() > 0) {
@@ -63,8 +60,14 @@ uint64_t Disk::FreeBytes() const {
   return fstatfs(top_writer_.get(), &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
 }
 
+uint64_t Disk::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return state_.bytes;
+}
+
 Result<Range> Disk::Check(uint64_t offset, uint64_t size) const {
-  if ((offset | size) % kPageBytes != 0 || offset > bytes() || size > bytes() - offset) {
+  const uint64_t end = bytes();
+  if ((offset | size) % kPageBytes != 0 || offset > end || size > end - offset) {
     return Fail(size, " bytes at ", offset, " are unaligned or outside the disk");
   }
   return Range{offset, offset + size};
@@ -87,9 +90,10 @@ Result<> Disk::Write(uint64_t offset, const Scatter& from) {
 }
 
 Result<> Disk::WriteTop(uint64_t offset, const Scatter& from) {
-  if (state_.map.size() >= kMaxExtents) return Fail("the disk is too fragmented");
+  if (state_.map.size() >= kMaxDiskExtents) return Fail("the disk is too fragmented");
   if (from.size() >= kAllocateAheadBytes) {
-    (void)fallocate(top_writer_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(from.size()));
+    (void)fallocate(top_writer_.get(), 0, static_cast<off_t>(offset),
+                    static_cast<off_t>(from.size()));
   }
   for (size_t done = 0; done < from.size();) {
     const Scatter rest = from.Part(done);
@@ -99,13 +103,16 @@ Result<> Disk::WriteTop(uint64_t offset, const Scatter& from) {
     done += count;
   }
   state_.map.Assign({offset, offset + from.size()}, top_);
-  return {};
+  return ledger_.Record({offset, offset + from.size()}, Ledger::kWritten);
 }
 
 Result<> Disk::Discard(uint64_t offset, uint64_t size) {
   const Range range = TRY(Check(offset, size));
   const std::scoped_lock lock(mutex_);
-  if (state_.map.size() > kMaxExtents + 1) return Fail("the disk is too fragmented");
+  if (state_.map.size() > kMaxDiskExtents + 1) return Fail("the disk is too fragmented");
+  for (const auto& [part, layer] : state_.map.Slice(range)) {
+    if (layer) TRY(ledger_.Record(part, Ledger::kDiscarded));
+  }
   state_.map.Assign(range, nullptr);
   // Only saves space: nothing reads that part of the top any more.
   (void)fallocate(top_writer_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -143,6 +150,17 @@ Result<> Disk::Compact(uint64_t keep_free_bytes) {
     }
   }
   return {};
+}
+
+void Disk::Grow(uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  state_.bytes = std::max(state_.bytes, bytes);
+}
+
+std::pair<DiskState, LayerRef> Disk::BeginLedger(Ledger ledger) {
+  const std::scoped_lock lock(mutex_);
+  ledger_ = std::move(ledger);
+  return {state_, top_};
 }
 
 DiskState Disk::Fork(Top next) {

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "shim/store/extent_map.h"
+#include "shim/store/ledger.h"
 #include "shim/store/scatter.h"
 
 namespace ramet::store {
@@ -33,7 +33,7 @@ class Disk {
 
   Disk(DiskState state, Top top);
 
-  uint64_t bytes() const { return state_.bytes; }
+  uint64_t bytes() const;
   uint64_t TopBytes() const;
   // The same, with that of each earlier top.
   uint64_t WrittenBytes() const;
@@ -50,16 +50,20 @@ class Disk {
   Result<> Compact(uint64_t keep_free_bytes = 0);
   // The disk as it is now. Later writes go to `next`; no data is copied.
   DiskState Fork(Top next);
+  // Later changes go in `ledger`. Returns the disk as it is now, and its top.
+  std::pair<DiskState, LayerRef> BeginLedger(Ledger ledger);
+  void Grow(uint64_t bytes);
 
  private:
   Result<Range> Check(uint64_t offset, uint64_t size) const;
   Result<> WriteTop(uint64_t offset, const Scatter& from);
   void SetTop(Top top);
 
-  mutable std::mutex mutex_;  // Guards all but state_.bytes.
+  mutable std::mutex mutex_;  // Guards the rest.
   DiskState state_;
   LayerRef top_;
   Fd top_writer_;
+  Ledger ledger_;
   uint64_t earlier_tops_bytes_ = 0;
 };
 

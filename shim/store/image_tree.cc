@@ -22,8 +22,9 @@ constexpr uint64_t kBlockBytes = 4096;
 constexpr uint64_t kInodeBytes = 256;
 // One block of bitmap describes a group's blocks, and another its inodes.
 constexpr uint64_t kGroupLimit = kBlockBytes * 8;
-// Every group that the guest adds has as many inodes as the first ones. This is one for 16 KiB.
-constexpr uint64_t kMinInodesPerGroup = 8192;
+// Every group that the guest adds has as many inodes as the first ones. This is 655,360 in 4 GiB,
+// since a tree such as node_modules has a file for every few KiB.
+constexpr uint64_t kMinInodesPerGroup = 20480;
 
 // meta_bg keeps descriptors with their groups, so growth needs no room reserved ahead, and
 // uninit_bg lets new groups' tables go unwritten. "none" shuts out the host's mke2fs.conf.

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 namespace ramet::store {
 namespace {
 
@@ -17,6 +19,15 @@ Result<Range> ReadRange(uint64_t start, uint64_t length, uint64_t size) {
 Result<Fd> TakeFd(std::vector<Fd>& fds, uint32_t index) {
   if (index >= fds.size() || !fds[index]) return Fail("descriptor ", index, " was not sent");
   return std::move(fds[index]);
+}
+
+std::map<uint32_t, uint64_t> EndsOfLayers(const snapshot::Map& map) {
+  std::map<uint32_t, uint64_t> ends;
+  for (int i = 0; i < std::min({map.starts_size(), map.lengths_size(), map.layers_size()}); ++i) {
+    uint64_t& end = ends[map.layers(i)];
+    end = std::max({end, map.starts(i), map.starts(i) + map.lengths(i)});
+  }
+  return ends;
 }
 
 uint32_t LayerWriter::Add(const LayerRef& layer) {
@@ -53,6 +64,14 @@ snapshot::Patch LayerWriter::Add(const Patch& patch) {
     columns.add_lengths(range.size());
   }
   return columns;
+}
+
+snapshot::Disk LayerWriter::Add(const DiskState& disk) {
+  snapshot::Disk entry;
+  entry.set_bytes(disk.bytes);
+  entry.set_base(Add(disk.base));
+  *entry.mutable_map() = Add(disk.map);
+  return entry;
 }
 
 Result<LayerReader> LayerReader::Create(const snapshot::Snapshot& snapshot, std::vector<Fd>& fds) {
@@ -101,6 +120,12 @@ Result<Patch> LayerReader::Read(const snapshot::Patch& patch, uint64_t size) con
     return Fail("a patch has more pages than its layer");
   }
   return read;
+}
+
+Result<DiskState> LayerReader::Read(const snapshot::Disk& disk) const {
+  LayerRef base = TRY(Read(disk.base()));
+  ExtentMap map = TRY(Read(disk.map(), disk.bytes()));
+  return DiskState{disk.bytes(), std::move(base), std::move(map)};
 }
 
 }  // namespace ramet::store

@@ -6,12 +6,16 @@
 #include <vector>
 
 #include "proto/snapshot.pb.h"
+#include "shim/store/disk.h"
 #include "shim/store/patch.h"
 
 namespace ramet::store {
 
 // Takes the descriptor that a message names. Each can be taken once.
 Result<Fd> TakeFd(std::vector<Fd>& fds, uint32_t index);
+
+// For each layer that a map uses, where the last of its extents ends. It takes any message.
+std::map<uint32_t, uint64_t> EndsOfLayers(const snapshot::Map& map);
 
 // Lists each layer in a snapshot once, and keeps its descriptors open.
 class LayerWriter {
@@ -21,6 +25,7 @@ class LayerWriter {
   uint32_t Add(const LayerRef& layer);
   snapshot::Map Add(const ExtentMap& map);
   snapshot::Patch Add(const Patch& patch);
+  snapshot::Disk Add(const DiskState& disk);
   const std::vector<int>& fds() const { return fds_; }
 
  private:
@@ -39,6 +44,7 @@ class LayerReader {
   Result<ExtentMap> Read(const snapshot::Map& map, uint64_t size) const;
   // The same, and they must be in order.
   Result<Patch> Read(const snapshot::Patch& patch, uint64_t size) const;
+  Result<DiskState> Read(const snapshot::Disk& disk) const;
 
  private:
   std::vector<LayerRef> layers_;

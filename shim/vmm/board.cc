@@ -6,7 +6,6 @@
 
 #include "lib/base/random.h"
 #include "proto/agent.pb.h"
-#include "shim/vmm/devices/balloon.h"
 #include "shim/vmm/devices/block.h"
 #include "shim/vmm/devices/net.h"
 #include "shim/vmm/devices/rng.h"
@@ -27,10 +26,11 @@ Result<Board::Wire> Board::Wire::Create(const Vm& vm, Fd tap) {
   return Wire{std::move(tap), std::move(doorbell)};
 }
 
-Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, Wire wire,
+Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory,
+                                             const GuestView& view, Wire wire,
                                              std::deque<store::Disk>& disks, Regulator& regulator) {
   if (disks.size() > kMaxDisks) return Fail("a VM has at most ", kMaxDisks, " disks");
-  std::unique_ptr<Board> board(new Board(vm, GuestView(memory.bytes()), regulator));
+  std::unique_ptr<Board> board(new Board(vm, view, regulator));
   board->epoll_ = TRY(Own(epoll_create1(EPOLL_CLOEXEC), "make an epoll"));
   TRY(board->Watch(regulator.timer_fd(), EPOLLIN | EPOLLET, &regulator));
 
@@ -41,10 +41,12 @@ Result<std::unique_ptr<Board>> Board::Create(const Vm& vm, GuestMemory& memory, 
   TRY(board->Plug(std::make_unique<Net>(std::move(wire.tap), regulator)));
   board->doorbell_ = std::move(wire.doorbell);
   TRY(board->Watch(board->doorbell_.get(), EPOLLIN | EPOLLET, &board->slots_[kNetSlot]));
-  TRY(board->Plug(std::make_unique<Balloon>([&memory](std::span<char> pages) {
+  auto balloon = std::make_unique<Balloon>([&memory](std::span<char> pages) {
     const uint64_t start = pages.data() - memory.bytes().data();
     memory.Discard({start, start + pages.size()});
-  })));
+  });
+  board->balloon_ = balloon.get();
+  TRY(board->Plug(std::move(balloon)));
   for (store::Disk& disk : disks) TRY(board->Plug(std::make_unique<Block>(disk, regulator)));
   return board;
 }
@@ -111,6 +113,24 @@ Result<> Board::NewGeneration() {
   TRY(memory_.Write(kGenerationIdAddress, TRY(RandomBytes(16))));
   vm_.Interrupt(kGenerationIrq);
   return {};
+}
+
+void Board::AnnounceGrowth(const GuestView& view, std::span<const uint64_t> added_bytes) {
+  for (VirtioMmio& slot : slots_) slot.SetMemory(view);
+  if (slots_.size() > kFirstDiskSlot) slots_[kFirstDiskSlot].Reconfigure();
+  std::string table;
+  for (uint64_t address = view.added_address(); const uint64_t bytes : added_bytes) {
+    table += Cat(BytesOf(std::exchange(address, address + bytes)), BytesOf(bytes));
+  }
+  (void)memory_.Write(kAddedMemoryAddress, table);
+  vm_.Interrupt(kAddedMemoryIrq);
+}
+
+void Board::DiscardFreePages(Deadline deadline) {
+  std::future<void> hinted;
+  slots_[kBalloonSlot].Reconfigure([&] { hinted = balloon_->AskForHints(); });
+  hinted.wait_until(deadline);
+  slots_[kBalloonSlot].Reconfigure([&] { balloon_->EndHints(); });
 }
 
 Board::Hold Board::HoldStill() {

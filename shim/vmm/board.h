@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "shim/store/disk.h"
+#include "shim/vmm/devices/balloon.h"
 #include "shim/vmm/devices/serial.h"
 #include "shim/vmm/devices/vsock.h"
 #include "shim/vmm/kvm/vm.h"
@@ -30,7 +31,8 @@ class Board {
     Fd doorbell;
   };
 
-  static Result<std::unique_ptr<Board>> Create(const Vm& vm, GuestMemory& memory, Wire wire,
+  static Result<std::unique_ptr<Board>> Create(const Vm& vm, GuestMemory& memory,
+                                               const GuestView& view, Wire wire,
                                                std::deque<store::Disk>& disks,
                                                Regulator& regulator);
 
@@ -47,6 +49,10 @@ class Board {
 
   // Has VMGenID tell the guest that it is a new machine.
   Result<> NewGeneration();
+  // Tells the guest of each range of added memory, and of its disks' sizes.
+  void AnnounceGrowth(const GuestView& view, std::span<const uint64_t> added_bytes);
+  // Asks the running guest which they are, and stops waiting at the deadline.
+  void DiscardFreePages(Deadline deadline);
   Hold HoldStill();
   void Save(const Hold& hold, snapshot::Machine& state);
   Result<> Restore(const snapshot::Machine& state);
@@ -64,6 +70,7 @@ class Board {
   Serial serial_;
   std::deque<VirtioMmio> slots_;
   Vsock* vsock_ = nullptr;
+  Balloon* balloon_ = nullptr;
 };
 
 }  // namespace ramet::vmm

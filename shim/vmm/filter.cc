@@ -5,6 +5,7 @@
 #include <linux/userfaultfd.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -47,7 +48,8 @@ std::vector<uint32_t> Ioctls() {
       KVM_GET_VCPU_EVENTS, KVM_SET_VCPU_EVENTS,
       KVM_GET_XCRS,        KVM_SET_XCRS,
       KVM_GET_XSAVE2,      KVM_SET_XSAVE,
-      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WAKE, TUNSETOFFLOAD, kPagemapScan};
+      UFFDIO_COPY, UFFDIO_REGISTER, UFFDIO_UNREGISTER, UFFDIO_WAKE, TUNSETOFFLOAD, FIONREAD,
+      kPagemapScan};
   // clang-format on
 }
 
@@ -62,7 +64,8 @@ std::vector<Rule> Rules() {
       {SCMP_SYS(fcntl), 1, {F_ADD_SEALS, F_GET_SEALS, F_DUPFD_CLOEXEC}},
       {SCMP_SYS(madvise),
        2,
-       {MADV_DONTNEED, MADV_FREE, MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_REMOVE}},
+       {MADV_DONTNEED, MADV_FREE, MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
+        MADV_REMOVE}},
       {SCMP_SYS(mmap), 2, {0}, PROT_EXEC},
       {SCMP_SYS(mprotect), 2, {0}, PROT_EXEC},
       {SCMP_SYS(prctl), 0, {PR_SET_NAME}},

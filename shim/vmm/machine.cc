@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <numeric>
+
 #include "shim/vmm/boot/pvh.h"
 #include "shim/vmm/freeze.h"
 #include "shim/vmm/log.h"
@@ -14,6 +16,7 @@ namespace {
 using store::TakeFd;
 
 constexpr auto kPauseTimeout = std::chrono::seconds(10);
+constexpr auto kHintTimeout = std::chrono::seconds(2);
 constexpr auto kCollapseTimeout = std::chrono::milliseconds(100);
 // Enough for a guest to serve a request.
 constexpr auto kTimeBetweenCollapses = std::chrono::microseconds(100);
@@ -35,26 +38,44 @@ Result<std::vector<store::Top>> TakeTops(const google::protobuf::RepeatedPtrFiel
   return taken;
 }
 
+Result<> CheckAdditions(const std::vector<uint64_t>& steps, uint64_t total) {
+  if (steps.size() > kMaxMemoryAdditions) {
+    return Fail("its memory has grown ", kMaxMemoryAdditions,
+                " times, and can again after a restart");
+  }
+  for (const uint64_t bytes : steps) {
+    if (bytes % kMemoryBlockBytes != 0 || bytes >= total) {
+      return Fail(bytes, " bytes of memory can't have been added");
+    }
+    total -= bytes;
+  }
+  return {};
+}
+
 Result<Mapping> MapWhole(const Fd& file) {
   return Mapping::OfFile(file.get(), lseek(file.get(), 0, SEEK_END), PROT_READ, MAP_PRIVATE);
 }
 
 }  // namespace
 
-Machine::Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted, std::unique_ptr<Regulator> regulator)
+Machine::Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted,
+                 std::unique_ptr<Regulator> regulator, store::Escrow escrow)
     : vm_(std::move(vm)),
       host_(std::move(host)),
       wire_(std::move(wire)),
       halted_(std::move(halted)),
       regulator_(std::move(regulator)),
+      escrow_(std::move(escrow)),
       processors_(vm_, *this) {}
 
 Result<std::unique_ptr<Machine>> Machine::Create(Vm vm, MemoryHost host, Fd tap) {
   Board::Wire wire = TRY(Board::Wire::Create(vm, std::move(tap)));
   Fd halted = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   std::unique_ptr<Regulator> regulator = TRY(Regulator::Create());
+  store::Escrow escrow = TRY(store::Escrow::Create());
   std::unique_ptr<Machine> machine(new Machine(std::move(vm), std::move(host), std::move(wire),
-                                               std::move(halted), std::move(regulator)));
+                                               std::move(halted), std::move(regulator),
+                                               std::move(escrow)));
   TRY(machine->processors_.Grow(1));
   return machine;
 }
@@ -67,21 +88,24 @@ Result<std::vector<Range>> Machine::Assemble(const snapshot::Snapshot& snapshot,
   if (size == 0 || size > kMaxMemoryBytes || size % kHugePageBytes != 0) {
     return Fail("a VM can't have ", size, " bytes of memory");
   }
+  added_bytes_.assign(snapshot.added_memory_bytes().begin(), snapshot.added_memory_bytes().end());
+  TRY(CheckAdditions(added_bytes_, size));
   if (std::cmp_not_equal(snapshot.disks_size(), tops.size())) return Fail("each disk needs a top");
 
   const auto layers = TRY(store::LayerReader::Create(snapshot, fds));
   for (size_t i = 0; const snapshot::Disk& disk : snapshot.disks()) {
-    store::DiskState state{.bytes = disk.bytes()};
-    state.base = TRY(layers.Read(disk.base()));
-    state.map = TRY(layers.Read(disk.map(), disk.bytes()));
-    disks_.emplace_back(std::move(state), std::move(tops[i++]));
+    disks_.emplace_back(TRY(layers.Read(disk)), std::move(tops[i++]));
   }
   ExtentMap inherited = TRY(layers.Read(snapshot.memory(), size));
   memory_ = TRY(GuestMemory::Create(std::move(host_), size, inherited, DieOfTornMemory));
   store::Patch patch = TRY(layers.Read(snapshot.patch(), size));
   TRY(memory_->Apply(patch));
-  TRY(vm_.SetMemory(GuestView(memory_->bytes())));
-  board_ = TRY(Board::Create(vm_, *memory_, std::move(wire), disks_, *regulator_));
+  const GuestView ram = view();
+  TRY(vm_.AddMemory(0, ram.low()));
+  TRY(vm_.AddMemory(kHoleEnd, ram.high()));
+  TRY(vm_.AddMemory(ram.added_address(), ram.added()));
+  DepositDisks();
+  board_ = TRY(Board::Create(vm_, *memory_, ram, std::move(wire), disks_, *regulator_));
   return std::move(patch.ranges);
 }
 
@@ -94,8 +118,7 @@ Result<> Machine::Boot(const vmm::Boot& request, std::vector<Fd>& fds) {
                         .initramfs = {initramfs.data(), initramfs.size()},
                         .command_line = request.command_line(),
                         .cpus = request.cpus()};
-  TRY(processors_.Boot(request.cpus(), request.cpu_baseline(),
-                       TRY(LoadLinux(image, GuestView(memory_->bytes())))));
+  TRY(processors_.Boot(request.cpus(), request.cpu_baseline(), TRY(LoadLinux(image, view()))));
   processors_.Resume();
   return {};
 }
@@ -107,7 +130,7 @@ Result<int64_t> Machine::Restore(const vmm::Restore& request, std::vector<Fd>& f
   TRY(processors_.Restore(state));
   TRY(vm_.Restore(state));
   const int64_t restored_at = UnixNanos();
-  processors_.Prefault(patched);
+  processors_.Prefault(view(), patched);
   TRY(board_->Restore(state));
   TRY(board_->NewGeneration());
   board_->ConnectToAgent(TRY(TakeFd(fds, request.connect().socket_fd())));
@@ -122,6 +145,7 @@ Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Rep
   // Until the guest has been paused, the husk may simply ask again.
   reply.set_code(Reply::NOT_FROZEN);
   for (store::Disk& disk : disks_) TRY(disk.Compact(regulator_->disk_floor_bytes()));
+  if (request.without_free_pages()) board_->DiscardFreePages(After(kHintTimeout));
   GuestMemory::Supplies supplies = TRY(memory_->PrepareFork());
   auto [near, far] = TRY(SocketPair(SOCK_STREAM));
 
@@ -143,6 +167,7 @@ Result<> Machine::Capture(const vmm::Capture& request, std::vector<Fd>& fds, Rep
   const auto finish = [&] {
     if (result) result = supplies.staging.Flush();
     memory_->Resume();
+    escrow_.Prune();
   };
   if (request.hold()) {
     finish();
@@ -208,16 +233,41 @@ Result<> Machine::CaptureFrozen(GuestMemory::Supplies& supplies, std::vector<sto
   captured.set_bytes_copied_later(fork.bytes_copied_later);
   captured.set_background_copy(memory_->copies_in_background());
   snapshot.set_memory_bytes(memory_->bytes().size());
+  snapshot.mutable_added_memory_bytes()->Add(added_bytes_.begin(), added_bytes_.end());
   *snapshot.mutable_memory() = layers.Add(fork.map);
   *snapshot.mutable_patch() = layers.Add(fork.patch);
 
   for (size_t i = 0; i < disks_.size(); ++i) {
-    const store::DiskState state = disks_[i].Fork(std::move(tops[i]));
-    snapshot::Disk& disk = *snapshot.add_disks();
-    disk.set_bytes(state.bytes);
-    disk.set_base(layers.Add(state.base));
-    *disk.mutable_map() = layers.Add(state.map);
+    *snapshot.add_disks() = layers.Add(disks_[i].Fork(std::move(tops[i])));
   }
+  DepositDisks();
+  return {};
+}
+
+// A guest whose disks would die with it is better than none.
+void Machine::DepositDisks() {
+  if (const Result<> deposited = escrow_.Deposit(disks_); !deposited) {
+    Log(Cat("ramet-vmm: the disks are not in escrow: ", deposited.error().message, "\n"));
+  }
+}
+
+GuestView Machine::view() const {
+  return GuestView(memory_->bytes(), std::reduce(added_bytes_.begin(), added_bytes_.end()));
+}
+
+Result<> Machine::Grow(const vmm::Grow& request) {
+  const std::scoped_lock control(control_);
+  if (const uint64_t size = memory_->bytes().size(); request.memory_bytes() > size) {
+    std::vector<uint64_t> steps = added_bytes_;
+    steps.push_back(request.memory_bytes() - size);
+    TRY(CheckAdditions(steps, request.memory_bytes()));
+    TRY(memory_->Grow(request.memory_bytes(), [&, address = view().AddressOf(size)](auto added) {
+      return vm_.AddMemory(address, added);
+    }));
+    added_bytes_ = std::move(steps);
+  }
+  if (!disks_.empty()) disks_.front().Grow(request.disk_bytes());
+  board_->AnnounceGrowth(view(), added_bytes_);
   return {};
 }
 

@@ -4,13 +4,14 @@
 #include <atomic>
 
 #include "proto/vmm.pb.h"
+#include "shim/store/escrow.h"
 #include "shim/store/layer_table.h"
 #include "shim/vmm/board.h"
 #include "shim/vmm/kvm/processors.h"
 
 namespace ramet::vmm {
 
-// Lasts as long as the process. Boot, Restore and Capture are for one thread at a time.
+// Lasts as long as the process. Boot, Restore, Capture and Grow are for one thread at a time.
 class Machine : private Bus {
  public:
   // Does all that doesn't depend on the guest. It needs nothing else from the host.
@@ -25,21 +26,26 @@ class Machine : private Bus {
   Board* board() const { return board_.get(); }
   // Readable once the guest has stopped for good.
   int halted_fd() const { return halted_.get(); }
+  const Fd& escrow_box() const { return escrow_.box(); }
 
   // The layers that `reply` names are in `layers`, which was made for its snapshot. If the request
   // asks for that, `hold` runs with the guest still paused, and returns whether it is to go on.
   Result<> Capture(const vmm::Capture& request, std::vector<Fd>& fds, Reply& reply,
                    store::LayerWriter& layers, const std::function<bool()>& hold);
+  Result<> Grow(const vmm::Grow& request);
   Result<Usage> Inspect() const;
   // Stops the guest, and returns when no other VM depends on this process.
   void Stop();
 
  private:
-  Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted, std::unique_ptr<Regulator> regulator);
+  Machine(Vm vm, MemoryHost host, Board::Wire wire, Fd halted, std::unique_ptr<Regulator> regulator,
+          store::Escrow escrow);
 
   // Returns the memory that the snapshot's patch has written.
   Result<std::vector<Range>> Assemble(const snapshot::Snapshot& snapshot,
                                       std::vector<store::Top> tops, std::vector<Fd>& fds);
+  GuestView view() const;
+  void DepositDisks();
   void CollapseRemnants();
   // While the vCPUs are paused. Returns whether it collapsed any.
   bool Collapse(std::span<const Range> huge_pages);
@@ -57,13 +63,16 @@ class Machine : private Bus {
   bool MustWait() override { return regulator_->MustWaitForMemory(); }
   void Halt(const std::string& reason) override;
 
-  const Vm vm_;
+  Vm vm_;
   MemoryHost host_;
   Board::Wire wire_;
   const Fd halted_;
   const std::unique_ptr<Regulator> regulator_;
+  const store::Escrow escrow_;
   Processors processors_;
   std::unique_ptr<GuestMemory> memory_;
+  // As a snapshot has them.
+  std::vector<uint64_t> added_bytes_;
   std::deque<store::Disk> disks_;
   std::unique_ptr<Board> board_;
   // Held by whichever thread may pause the vCPUs.

@@ -52,8 +52,12 @@ class Server {
     call.request = *std::move(request);
     if (call.request.has_stop()) return false;
 
-    if (running_ && (call.request.has_capture() || call.request.has_inspect())) {
-      // They wait for the guest or walk its memory, and the devices must go on meanwhile.
+    if (call.request.has_share_escrow()) {
+      call.Answer({}, std::array{machine_.escrow_box().get()});
+    } else if (running_ && (call.request.has_capture() || call.request.has_inspect() ||
+                            call.request.has_grow())) {
+      // They wait for the guest or for each other, or walk its memory, and the devices must go on
+      // meanwhile.
       slow_calls_.remove_if([](const std::future<void>& done) {
         return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
       });
@@ -96,6 +100,7 @@ class Server {
       return call.Answer(usage ? Result<>() : usage.error());
     }
     const std::scoped_lock lock(one_capture_);
+    if (call.request.has_grow()) return call.Answer(machine_.Grow(call.request.grow()));
     store::LayerWriter layers(*call.reply.mutable_captured()->mutable_snapshot());
     bool answered = false;
     const auto hold = [&] {

@@ -62,7 +62,7 @@ def make_disk(work, image, firecracker, start):
     for name in "bin", "usr/bin", "proc", "sys", "dev", "tmp", "bench/images":
         (root / name).mkdir(parents=True)
     bench = root / "bench"
-    for file in "bin/ramet-bench", "bin/ramet-vmm", "guest/initramfs.cpio":
+    for file in "bin/ramet-bench", "bin/ramet-vmm", "guest/initramfs.cpio", "guest/modules.ext4":
         shutil.copy(build / file, bench)
     shutil.copy(layout.CACHE / "guest/vmlinux", bench)
     shutil.copy("/bin/busybox", root / "bin")

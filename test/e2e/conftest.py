@@ -85,3 +85,10 @@ def private_registry(ramet, private_registry_server):
     auth = {layout.SPARE_REGISTRY: {"auth": base64.b64encode(b"ramet:open sesame").decode()}}
     secret = ramet.secret(**{".dockerconfigjson": json.dumps({"auths": auth})})
     return [{"name": secret}], private_registry_server[1]
+
+
+@pytest.fixture(scope="session")
+def machine_image():
+    """Debian with Docker, Podman, Chromium, npm, g++ and systemd, and the account `user`."""
+    lab.run(lab.HACK_LAB, "up", "--machine-image", timeout=1800)
+    return f"{layout.REGISTRY}/machine:latest"

@@ -118,11 +118,14 @@ void FuzzNet(Input& input) {
 
 void FuzzBalloon(Input& input) {
   std::span<char> ram;
-  FuzzDriver driver(std::make_unique<vmm::Balloon>([&](std::span<char> pages) {
-                      Require(pages.data() >= ram.data() && pages.end() <= ram.end());
-                    }),
-                    input.Take() % 2 == 0);
+  auto device = std::make_unique<vmm::Balloon>([&](std::span<char> pages) {
+    Require(pages.data() >= ram.data() && pages.end() <= ram.end());
+  });
+  vmm::Balloon& balloon = *device;
+  const uint8_t features = input.Take();
+  FuzzDriver driver(std::move(device), features % 2 == 0, features);
   ram = driver.ram();
+  balloon.AskForHints();
   while (!input.empty()) driver.Step(input);
 }
 

@@ -1,6 +1,10 @@
 // What an archive, a registry or a VMM says of a snapshot or an image.
+#include <sys/socket.h>
+
+#include "lib/base/frame.h"
 #include "shim/husk/disk/compatibility.h"
 #include "shim/husk/vmm/validate_snapshot.h"
+#include "shim/store/escrow.h"
 #include "shim/store/image_format.h"
 #include "shim/store/layer_table.h"
 #include "shim/store/memfd.h"
@@ -81,6 +85,18 @@ void AsPages(const std::string& bytes) {
           lseek(file.get(), kBytes, SEEK_DATA) < 0);
 }
 
+// The same bytes are the description and the start of the first disk's ledger.
+void AsEscrow(const std::string& bytes) {
+  std::vector<Fd> fds = Layers(2);
+  const Fd file = Must(store::MakeMemfd("escrow", 2 * store::Ledger::kMaxBytes));
+  Must(WriteAll(file.get(), EncodeFrame(bytes)));
+  Must(WriteAllAt(file.get(), bytes, store::Ledger::kMaxBytes));
+  const auto [slot, box] = Must(SocketPair(SOCK_SEQPACKET));
+  Must(SendFrame(slot.get(), "", kNoDeadline, std::array{fds[0].get(), fds[1].get(), file.get()}));
+  if (const auto salvage = store::ReadEscrow(box))
+    Require(std::ssize(salvage->fds) >= salvage->state.layers_size());
+}
+
 }  // namespace
 
 void Fuzz(const std::string& bytes) {
@@ -88,6 +104,7 @@ void Fuzz(const std::string& bytes) {
   AsConfiguration(bytes);
   AsState(bytes);
   AsPages(bytes);
+  AsEscrow(bytes);
 }
 
 }  // namespace ramet

@@ -13,7 +13,7 @@ namespace ramet::vmm {
 // Owns the guest's RAM and the device. The queues' rings take the last 3 KiB of that RAM.
 class VirtioDriver {
  public:
-  static constexpr uint32_t kMaxQueues = 3;
+  static constexpr uint32_t kMaxQueues = 4;
   static constexpr uint16_t kQueueSize = 8;
   static constexpr uint16_t kNext = 1, kWritable = 2;
   struct Descriptor {

@@ -29,15 +29,14 @@ Result<> WriteMarkedLine(const std::string& path, std::string_view key, std::str
   return Overwrite(path, text);
 }
 
-// The 32 digits of a version 4 UUID.
+}  // namespace
+
 Result<std::string> NewUuid() {
   std::string bytes = TRY(RandomBytes(16));
   bytes[6] = static_cast<char>((bytes[6] & 0x0f) | 0x40);
   bytes[8] = static_cast<char>((bytes[8] & 0x3f) | 0x80);
   return Hex(bytes);
 }
-
-}  // namespace
 
 Result<> WriteHostName(const std::string& root, const std::string& name) {
   TRY(Overwrite(root + "/etc/hostname", name + "\n"));
@@ -53,11 +52,10 @@ Result<> WriteNameServer(const std::string& root, uint32_t address) {
   return WriteMarkedLine(root + "/etc/resolv.conf", "nameserver ", dotted, "");
 }
 
-Result<> WriteNewMachineId(const std::string& root) {
-  const std::string id = TRY(NewUuid()) + "\n";
-  TRY(Overwrite(root + "/etc/machine-id", id));
+Result<> WriteMachineId(const std::string& root, const std::string& id) {
+  TRY(Overwrite(root + "/etc/machine-id", id + "\n"));
   const std::string copy = root + "/var/lib/dbus/machine-id";
-  return Exists(copy) ? Overwrite(copy, id) : Result<>();
+  return Exists(copy) ? Overwrite(copy, id + "\n") : Result<>();
 }
 
 Result<> WriteNewBootId(const std::string& root) {

@@ -17,8 +17,11 @@ Result<> WriteHostName(const std::string& root, const std::string& name);
 // order.
 Result<> WriteNameServer(const std::string& root, uint32_t address);
 
+// The 32 digits of a version 4 UUID.
+Result<std::string> NewUuid();
+
 // /etc/machine-id, and D-Bus's copy if there is one.
-Result<> WriteNewMachineId(const std::string& root);
+Result<> WriteMachineId(const std::string& root, const std::string& id);
 
 // The kernel's own file is read-only, so another must have been mounted over it.
 Result<> WriteNewBootId(const std::string& root);

@@ -31,12 +31,29 @@ bool IsAddress(uint8_t family, std::span<const uint32_t, 4> words, uint32_t addr
   return words[0] == 0 && words[1] == 0 && words[2] == htonl(0xffff) && words[3] == address;
 }
 
-// The guest has no tracker unless its workload has brought and loaded the module.
-Result<> FlushConnectionTracker() {
+std::string Attribute(uint16_t type, std::string_view value) {
+  return Cat(BytesOf(nlattr{static_cast<uint16_t>(sizeof(nlattr) + value.size()), type}), value);
+}
+
+// Deletes the entries that have `address` as a source or a destination. The others are those of
+// containers' connections with each other, whose translations must last.
+Result<> ForgetTrackedConnections(uint32_t address) {
   if (!Exists("/sys/module/nf_conntrack")) return {};
+  // The kernel's CTA_FILTER_F_CTA_IP_SRC and CTA_FILTER_F_CTA_IP_DST.
+  constexpr uint32_t kBySource = 1, kByDestination = 2;
   const Netlink netfilter = TRY(Netlink::Open(NETLINK_NETFILTER));
-  return netfilter.Call({NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE, 0,
-                         BytesOf(nfgenmsg{.nfgen_family = AF_UNSPEC})});
+  for (const auto& [tuple, flags] : {std::pair(CTA_TUPLE_ORIG, CTA_FILTER_ORIG_FLAGS),
+                                     std::pair(CTA_TUPLE_REPLY, CTA_FILTER_REPLY_FLAGS)}) {
+    for (const auto& [end, by] :
+         {std::pair(CTA_IP_V4_SRC, kBySource), std::pair(CTA_IP_V4_DST, kByDestination)}) {
+      Netlink::Message message(NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE, 0,
+                               BytesOf(nfgenmsg{.nfgen_family = AF_INET, .version = 1}));
+      message.Add(NLA_F_NESTED | tuple,
+                  Attribute(NLA_F_NESTED | CTA_TUPLE_IP, Attribute(end, BytesOf(address))));
+      TRY(netfilter.Call(message.Add(NLA_F_NESTED | CTA_FILTER, Attribute(flags, BytesOf(by)))));
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -142,8 +159,8 @@ Result<> Network::FlushInheritedState() {
         TRY(AbortConnections(family, protocol).In("abort the inherited connections"));
       }
     }
+    TRY(ForgetTrackedConnections(old_address_).In("flush the connection tracker"));
   }
-  TRY(FlushConnectionTracker().In("flush the connection tracker"));
   if (!tables_flushed_) return Fail("the old address, with its routes and neighbours, remains");
   return {};
 }

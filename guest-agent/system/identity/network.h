@@ -18,8 +18,8 @@ class Network {
   // The link stays up throughout, since taking it down waits for RCU grace periods.
   Result<> SetAddress(const agent::Interface& interface);
 
-  // Follows SetAddress. Aborts the TCP and UDP connections of the address before, and empties the
-  // connection tracker. Listeners and loopback connections stay.
+  // Follows SetAddress. Aborts the TCP and UDP connections of the address before, and has the
+  // connection tracker forget them. Listeners stay, and so do connections within the guest.
   Result<> FlushInheritedState();
 
   // Whether a TCP connection leads out of the guest.

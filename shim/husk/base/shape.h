@@ -9,9 +9,9 @@ namespace ramet::husk {
 // open at the last fork may keep busy.
 inline int CountDisks(const Shape::Volume& volume) { return volume.fresh() ? 3 : 1; }
 
-// The image's, then each volume's.
+// The image's, each volume's, and then that of the kernel's modules.
 inline int CountDisks(const Shape& shape) {
-  int disks = 1;
+  int disks = shape.modules_bytes() > 0 ? 2 : 1;
   for (const Shape::Volume& volume : shape.volumes()) disks += CountDisks(volume);
   return disks;
 }

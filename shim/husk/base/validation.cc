@@ -39,11 +39,18 @@ Result<> Validate(const Shape& shape) {
   TRY(CheckRange("the number of CPUs", shape.cpus(), 1, vmm::kMaxCpus));
   TRY(CheckRange("the memory's size", shape.memory_bytes(), 128 * kMiB, vmm::kMaxMemoryBytes));
   TRY(CheckRange("the disk's size", shape.disk_bytes(), kMiB, kMaxDiskBytes));
+  TRY(CheckRange("the size of the modules' disk", shape.modules_bytes(), 0, 1024 * kMiB));
   TRY(CheckRange("the number of volumes", shape.volumes_size(), 0, kMaxVolumes));
   for (const Shape::Volume& volume : shape.volumes()) {
     TRY(CheckRange("a volume's size", volume.size_bytes(), kMiB, kMaxDiskBytes));
   }
   return {};
+}
+
+Result<> Validate(const Size& size) {
+  TRY(CheckRange("the number of CPUs", size.cpus(), 0, vmm::kMaxCpus));
+  TRY(CheckRange("the memory's size", size.memory_bytes(), 0, vmm::kMaxMemoryBytes));
+  return CheckRange("the disk's size", size.disk_bytes(), 0, kMaxDiskBytes);
 }
 
 Result<> Validate(const Ref& ref) {
@@ -53,6 +60,7 @@ Result<> Validate(const Ref& ref) {
 
 Result<> Validate(const StartRequest& request) {
   TRY(Validate(request.ref()));
+  TRY(Validate(request.size()));
   if (request.has_image()) return Validate(request.image().shape());
   if (request.has_branch()) return CheckName("the Branch", request.branch().id());
   return CheckName("the fork point", request.fork_point());

@@ -7,6 +7,7 @@
 namespace ramet::husk {
 
 // Its namespace and id become a file's name.
+Result<> Validate(const Size& size);
 Result<> Validate(const Ref& ref);
 Result<> Validate(const Shape& shape);
 Result<> Validate(const StartRequest& request);

@@ -31,6 +31,7 @@ std::vector<uint64_t> DiskSizes(const Shape& shape) {
   for (const Shape::Volume& volume : shape.volumes()) {
     sizes.insert(sizes.end(), CountDisks(volume), volume.size_bytes());
   }
+  if (shape.modules_bytes() > 0) sizes.push_back(shape.modules_bytes());
   return sizes;
 }
 

@@ -32,6 +32,17 @@ struct Restored {
   int64_t at_unix_ns = 0;
 };
 
+// A VM's disks, which outlive its VMM, and a husk that is killed. Destruction lets them go.
+class KeptDisks {
+ public:
+  virtual ~KeptDisks() = default;
+
+  // That of the VMM.
+  virtual const std::string& name() const = 0;
+  // Once the VMM has exited: a snapshot that has only the disks, of a machine of that shape.
+  virtual Result<Snapshot> Read(const Shape& shape) const = 0;
+};
+
 // One VMM process with its network. It is dormant until it boots or restores a guest. It outlives
 // a husk that is killed, but destruction ends it and removes what it had. Thread-safe.
 class MicroVm {
@@ -47,12 +58,18 @@ class MicroVm {
 
   // Boots the image, captures it before any command has started, and exits.
   virtual Result<Snapshot> BootTemplate(const store::Image& image, const Shape& shape) = 0;
+  // The same, from what KeptDisks has read. `shape` is at least as large as that machine was.
+  virtual Result<Snapshot> BootAgain(const Snapshot& disks, const Shape& shape) = 0;
   // The guest runs on return, but its workload is frozen until its agent is sent a Resume.
   virtual Result<Restored> Restore(const Snapshot& snapshot) = 0;
   // These two fail with FREEZE_TIMEOUT only if the guest was not paused. The first goes through the
   // keeper, which has an entry for it from before the pause, whatever becomes of the husk.
   virtual Result<CaptureResult> Capture(const CaptureNote& note) = 0;
   virtual Result<CaptureResult> CaptureAndHold(const Shape& shape) = 0;
+  // Gives it that much memory and disk. A repeat does nothing. After EINVAL nothing has changed.
+  virtual Result<> Grow(const Shape& shape) = 0;
+  // Null if its VMM is too old, or if the keeper died before this husk adopted it.
+  virtual std::shared_ptr<KeptDisks> disks() const = 0;
   // Returns once it has exited, having finished the layers that other VMs wait for.
   virtual void Stop() = 0;
 
@@ -91,6 +108,10 @@ class Hypervisor {
   // One that an earlier husk started. All are adopted before the first Spawn.
   virtual Result<std::unique_ptr<MicroVm>> Adopt(const std::string& name, uint32_t network_slot,
                                                  const Egress& egress) = 0;
+  // Those of a VMM that an earlier husk started, and that isn't adopted. Null if they are gone.
+  virtual std::shared_ptr<KeptDisks> AdoptDisks(const std::string& name) = 0;
+  // Lets go of the disks of earlier husks' VMMs, but for those named.
+  virtual void DropDisksBut(const std::set<std::string>& names) = 0;
   // Ends the VMMs of earlier husks, but those named, and if asked all that have a guest.
   virtual void EndAllBut(const std::set<std::string>& names, bool spare_guests) = 0;
   // Ends every VMM and the keeper, and removes their directories, cgroups and network rules.

@@ -17,6 +17,7 @@ class Keeper {
 
   virtual ~Keeper() = default;
 
+  // Only the captures.
   virtual Result<std::vector<Entry>> List() = 0;
   // For a capture that no VMM has made.
   virtual Result<> Put(const CaptureNote& note, const CaptureResult& capture) = 0;
@@ -38,6 +39,7 @@ class Keeper {
 
  protected:
   static std::string NameOf(const CaptureNote& note) {
+    if (!note.escrow_of().empty()) return "escrow/" + note.escrow_of();
     return Cat(note.for_branch() ? "branch/" : "fork/", note.ref().ns(), "/", note.ref().id());
   }
 };

@@ -116,6 +116,18 @@ Result<Attempt> NodeControl::Rollback(const RollbackRequest& request, const Call
   return ToAttempt(TRY(FindGuest(start.ref()))->Rollback(branch, request));
 }
 
+Result<Attempt> NodeControl::Resize(const ResizeRequest& request, const CallOptions& options) {
+  const auto call = TRY(Admit(request.ref(), options));
+  TRY(Valid(request.size()));
+  return ToAttempt(TRY(FindGuest(request.ref()))->Resize(request.size()));
+}
+
+Result<Attempt> NodeControl::Restart(const RestartRequest& request, const CallOptions& options) {
+  const auto call = TRY(Admit(request.start().ref(), options));
+  TRY(Valid(request.start().size()));
+  return ToAttempt(TRY(FindGuest(request.start().ref()))->Restart(request));
+}
+
 Result<Attempt> NodeControl::FetchVm(const FetchVmRequest& request, const CallOptions& options) {
   const auto call = TRY(Admit(request.ref(), options));
   TRY(Valid(request));

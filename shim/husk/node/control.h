@@ -26,6 +26,8 @@ class NodeControl final : public HuskControl {
   Result<Attempt> Suspend(const SuspendRequest& request, const CallOptions& options) override;
   Result<Attempt> Resume(const ResumeRequest& request, const CallOptions& options) override;
   Result<Attempt> Rollback(const RollbackRequest& request, const CallOptions& options) override;
+  Result<Attempt> Resize(const ResizeRequest& request, const CallOptions& options) override;
+  Result<Attempt> Restart(const RestartRequest& request, const CallOptions& options) override;
   Result<Attempt> FetchVm(const FetchVmRequest& request, const CallOptions& options) override;
   Result<Empty> Delete(const Ref& ref, const CallOptions& options) override;
   Result<Attempt> MakeBranch(const MakeBranchRequest& request, const CallOptions& options) override;

@@ -2,6 +2,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/retry.h"
+#include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 
 namespace ramet::husk {
@@ -54,9 +55,10 @@ Result<> Node::Recover() {
   TRY(fork_points_.Recover());
   bool some_corrupt = false;
   std::map<std::string, VmRecord> records = TRY(ReadJournal(some_corrupt));
-  std::set<std::string> vmms, with_saved_state;
+  std::set<std::string> vmms, disks, with_saved_state;
   for (const auto& [key, record] : records) {
     if (const std::string vmm = LiveVmmOf(record); !vmm.empty()) vmms.insert(vmm);
+    disks.insert(record.disks_of());
     if (record.has_manifest()) with_saved_state.insert(key);
   }
   std::map<std::string, std::optional<VmRecord>> saved;
@@ -69,6 +71,8 @@ Result<> Node::Recover() {
   }
   TRY(AdoptCaptures());
   deps_.host.hypervisor.EndAllBut(vmms, /*spare_guests=*/some_corrupt);
+  disks.insert(vmms.begin(), vmms.end());
+  if (!some_corrupt) deps_.host.hypervisor.DropDisksBut(disks);
   for (const auto& [key, record] : records) {
     const auto guest = std::make_shared<Guest>(deps_, record);
     guests_[key] = guest;
@@ -117,7 +121,13 @@ std::pair<LoadOrigin, Shape> Node::SourceOf(const StartRequest& request) {
 }
 
 Result<Vm> Node::Start(const StartRequest& request) {
-  auto [load_origin, shape] = SourceOf(request);
+  const auto [load_source, source_shape] = SourceOf(request);
+  const Shape shape = Grown(source_shape, request.size());
+  const auto load_origin = [load = load_source, size = request.size()] {
+    Result<Origin> origin = load();
+    if (origin) origin->size = size;
+    return origin;
+  };
   const std::scoped_lock admitting(admitting_);
   if (const std::shared_ptr<Guest> known = Find(request.ref())) return known->record().vm();
 
@@ -125,6 +135,7 @@ Result<Vm> Node::Start(const StartRequest& request) {
   *record.mutable_vm()->mutable_ref() = request.ref();
   *record.mutable_vm()->mutable_shape() = shape;
   record.mutable_vm()->set_holds_secrets(request.gives_secrets());
+  record.mutable_vm()->set_restart_policy(request.setup().restart_policy());
   if (request.has_failover()) *record.mutable_vm()->mutable_failover() = request.failover();
   if (request.fence_after_ms() > 0) {
     record.mutable_vm()->mutable_fence()->set_state(Fence::UNCONFIRMED);
@@ -139,18 +150,20 @@ Result<Vm> Node::Start(const StartRequest& request) {
   const agent::Setup& setup = request.setup();
   const bool may_claim = !request.pool().empty() && setup.hooks().empty() &&
                          !setup.signal_on_fork() && setup.identity() != agent::PRESERVE;
+  const auto reserve = [&] { return deps_.capacity.Reserve(deps_.capacity.ShareOf(shape)); };
+  Capacity::Reservation reservation;
+  if (IsLarger(shape, source_shape)) reservation = TRY(reserve());
   const std::shared_ptr<Guest> member =
       may_claim ? pools_.Take(WithId(request.ref(), request.pool()), request.branch().id())
                 : nullptr;
-  Capacity::Reservation reservation;
-  if (!member) reservation = TRY(deps_.capacity.Reserve(deps_.capacity.ShareOf(shape)));
+  if (!member && !reservation) reservation = TRY(reserve());
 
   const std::scoped_lock lock(mutex_);
   guests_[KeyOf(request.ref())] = guest;
   if (member) {
-    guest->Claim(*member, setup);
+    guest->Claim(*member, setup, request.size(), std::move(reservation));
   } else {
-    guest->Start(std::move(load_origin), setup, std::move(reservation));
+    guest->Start(load_origin, setup, std::move(reservation));
   }
   return guest->record().vm();
 }

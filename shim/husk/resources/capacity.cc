@@ -61,6 +61,12 @@ Result<Capacity::Reservation> Capacity::Reserve(uint64_t memory_bytes) {
       Share{.memory = static_cast<int64_t>(std::min<uint64_t>(memory_bytes, INT64_MAX))});
 }
 
+Result<Capacity::Reservation> Capacity::ReserveForBoot(const Shape& shape) {
+  // About what a guest kernel touches as it boots, beside the 1/64 of memory that describes pages.
+  constexpr uint64_t kBootBytes = uint64_t{128} << 20;
+  return Reserve(kBootBytes + shape.memory_bytes() / 64);
+}
+
 Result<> Capacity::CheckFree(Share share) {
   while (share.memory > Free().memory) {
     if (!Evict()) return Full("memory", share.memory, Free().memory);

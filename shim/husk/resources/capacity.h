@@ -43,10 +43,11 @@ class Capacity {
 
   // What a guest of that shape reserves.
   Share ShareOf(const Shape& shape) const;
-  // These three fail with NO_CAPACITY. The last looks only at memory, ignores reservations, and
+  // These four fail with NO_CAPACITY. The last looks only at memory, ignores reservations, and
   // makes none.
   Result<Reservation> Reserve(Share share);
   Result<Reservation> Reserve(uint64_t memory_bytes);
+  Result<Reservation> ReserveForBoot(const Shape& shape);
   Result<> CheckFree(Share share);
   // Reserves whether or not there is room, for a guest that runs already.
   Reservation Grant(Share share);

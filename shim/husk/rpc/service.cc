@@ -144,6 +144,12 @@ class Service final : public Husk::Service {
   Status Rollback(ServerContext* context, const RollbackRequest* request, Attempt* reply) override {
     return Forward(*context, &HuskControl::Rollback, *request, *reply);
   }
+  Status Resize(ServerContext* context, const ResizeRequest* request, Attempt* reply) override {
+    return Forward(*context, &HuskControl::Resize, *request, *reply);
+  }
+  Status Restart(ServerContext* context, const RestartRequest* request, Attempt* reply) override {
+    return Forward(*context, &HuskControl::Restart, *request, *reply);
+  }
   Status FetchVm(ServerContext* context, const FetchVmRequest* request, Attempt* reply) override {
     return Forward(*context, &HuskControl::FetchVm, *request, *reply);
   }

@@ -14,8 +14,9 @@ using namespace std::chrono_literals;
 
 // A guest that is slower than this to answer no longer keeps others from starting.
 constexpr auto kLongestTurn = 2s;
-// More than an honest agent has to report. Each report can cost a write to the API server.
-constexpr int kMaxReports = 16;
+// Each of an agent's reports can cost a write to the API server.
+constexpr int kUnpacedReports = 16;
+constexpr auto kReportInterval = 5s;
 
 std::string FormatAddress(uint32_t address) {
   return Cat(address >> 24, ".", address >> 16 & 255, ".", address >> 8 & 255, ".", address & 255);
@@ -49,7 +50,8 @@ Result<> Guest::StartAsMember(const LoadOrigin& load_origin, Capacity::Reservati
   return {};
 }
 
-void Guest::Claim(Guest& member, agent::Setup setup) {
+void Guest::Claim(Guest& member, agent::Setup setup, const Size& size,
+                  Capacity::Reservation if_larger) {
   Update([&](Vm& vm) {
     const VmRecord& from = member.record_;
     record_.set_vmm(from.vmm());
@@ -60,17 +62,18 @@ void Guest::Claim(Guest& member, agent::Setup setup) {
     vm.set_state(Vm::STARTING);
     vm.set_holds_secrets(vm.holds_secrets() || own.holds_secrets());
     vm.clear_timings();
+    if (own.restart_policy() != agent::INHERITED) vm.set_restart_policy(own.restart_policy());
     vm_ = std::move(member.vm_);
     origin_ = std::move(member.origin_);
-    reservation_ = std::move(member.reservation_);
+    reservation_ = if_larger ? std::move(if_larger) : std::move(member.reservation_);
   });
-  Detach([self = shared_from_this(), setup = std::move(setup)]() mutable {
-    const Result<AgentWatch> watch = self->Bind(std::exchange(setup, {}));
+  Detach([self = shared_from_this(), setup = std::move(setup), size]() mutable {
+    const Result<AgentWatch> watch = self->Bind(std::exchange(setup, {}), size);
     self->Monitor(watch, 0);
   });
 }
 
-Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup) {
+Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup, const Size& size) {
   const auto start = Clock::now();
   agent::Request request;
   agent::Resume& as = *request.mutable_claim()->mutable_as();
@@ -88,6 +91,7 @@ Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup) {
   lock.unlock();
 
   TRY(ApplyRateLimits(*micro_vm));
+  TRY(GrowTo(size));
   AgentWatch agent = TRY(micro_vm->OpenAgentChannel());
   TRY(agent->Send(request, After(kIdentityTimeout)));
   const agent::Ready ready = TRY(AwaitReady(*agent, ReadyDeadline(setup)));
@@ -104,6 +108,7 @@ Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup) {
 Result<Guest::AgentWatch> Guest::Restore(const LoadOrigin& load_origin, const agent::Setup& setup) {
   Startup startup;
   const Origin origin = TRY(RestoreFrozen(load_origin, startup));
+  TRY(GrowTo(origin.size));
   agent::Resume resume;
   *resume.mutable_setup() = setup;
   resume.set_same_machine(origin.same_machine);
@@ -126,6 +131,7 @@ Result<Origin> Guest::RestoreFrozen(const LoadOrigin& load_origin, Startup& star
     vm.set_image_digest(metadata.image_digest());
     vm.set_branch(origin.branch.empty() ? metadata.branch() : origin.branch);
     vm.set_holds_secrets(vm.holds_secrets() || metadata.holds_secrets());
+    if (vm.restart_policy() == agent::INHERITED) vm.set_restart_policy(metadata.restart_policy());
     vm.set_gate_warning(origin.snapshot->gate_warning);
   }
   startup.turn = deps_.dormant.AwaitTurn(record().vm().ref().ns());
@@ -178,6 +184,9 @@ Result<Guest::AgentWatch> Guest::AwaitRunning(Startup& startup, const agent::Set
   timings.set_identity_us(startup.EndPhase());
   {
     const std::scoped_lock lock(mutex_);
+    // A guest that doesn't answer keeps its ID for the next attempt.
+    if (identity.machine_id().empty())
+      identity.set_machine_id(record_.vm().identity().machine_id());
     *record_.mutable_vm()->mutable_identity() = identity;
   }
   TRY(reset);
@@ -208,7 +217,8 @@ void Guest::Monitor(const Result<AgentWatch>& watch, uint64_t incarnation) {
   const Result<MicroVm::AwaitExit> await_exit = vm_ ? vm_->WatchExit() : Fail("no VMM");
   lock.unlock();
 
-  for (int i = 0; watch && *watch && i < kMaxReports; ++i) {
+  for (uint64_t count = 0; watch && *watch; ++count) {
+    if (count >= kUnpacedReports && (!await_exit || (*await_exit)(After(kReportInterval)))) break;
     const Result<agent::Response> report = (*watch)->Receive(kNoDeadline);
     if (!report) break;
     Update([&](Vm& vm) {
@@ -230,8 +240,10 @@ void Guest::Monitor(const Result<AgentWatch>& watch, uint64_t incarnation) {
   std::shared_ptr<MicroVm> last = std::move(vm_);
   SnapshotRef origin = std::move(origin_);
   reservation_.reset();
-  const bool expected = deleted_;
+  const bool expected = deleted_, keeps_disks = disks_ != nullptr;
   lock.unlock();
+  // Others may still hold it, and its disks must not change any more.
+  if (last && keeps_disks && !exited) last->Stop();
   last.reset();
   origin.reset();
   if (!expected) MarkEnded(why);
@@ -243,6 +255,7 @@ void Guest::MarkEnded(const Error& why) {
     vm.set_state(Vm::ENDED);
     record_.clear_manifest();
     record_.clear_resuming();
+    vm.clear_growing_to();
     (void)ForwardPorts({});
     *vm.mutable_failure() = ToFailure(why);
   });
@@ -263,6 +276,7 @@ void Guest::Delete() {
   const std::scoped_lock alone(changing_);
   std::unique_lock lock(mutex_);
   std::shared_ptr<MicroVm> micro_vm = std::move(vm_);
+  const std::shared_ptr<KeptDisks> disks = std::move(disks_);
   const Ref ref = record_.vm().ref();
   reservation_.reset();
   forwarder_.reset();
@@ -298,6 +312,7 @@ SnapshotMetadata Guest::metadata() const {
   metadata.set_branch(vm.branch());
   metadata.set_holds_secrets(vm.holds_secrets());
   metadata.set_guest_kernel(vm.identity().kernel());
+  metadata.set_restart_policy(vm.restart_policy());
   return metadata;
 }
 
@@ -323,8 +338,32 @@ Result<std::shared_ptr<MicroVm>> Guest::RunningVm() const {
   return vm_;
 }
 
+Result<std::shared_ptr<MicroVm>> Guest::PresentVm() const {
+  const std::scoped_lock lock(mutex_);
+  if (deleted_ || !vm_) return Fail("it has ended");
+  return vm_;
+}
+
+Result<CaptureResult> Guest::CaptureStopped(const CaptureRequest& request, CaptureNote note) {
+  const VmRecord source = record();
+  CaptureResult made;
+  if (request.from_disks()) {
+    made.snapshot = TRY(BootFromDisks(source.vm().shape()));
+    *note.mutable_metadata()->mutable_shape() = made.snapshot.metadata.shape();
+  } else {
+    made.snapshot = TRY(deps_.store.Load(source.vm().ref(), source.manifest(), request.keys()));
+  }
+  made.at_unix_ns = UnixNanos();
+  made.report.set_background_copy(true);
+  note.set_gate_warning(made.snapshot.gate_warning);
+  Keeper& keeper = deps_.host.hypervisor.keeper();
+  if (const Result<> put = keeper.Put(note, made); !put) return keeper.Claim(note, put.error());
+  return keeper.Claim(note, std::move(made));
+}
+
 Result<CaptureResult> Guest::Capture(const CaptureRequest& request, bool for_branch) {
   const std::shared_lock steady(changing_);
+  if (RunningVm()) TRY(GrowMachine());
   const VmRecord source = record();
   const Vm& vm = source.vm();
   if (vm.holds_secrets() && !request.holds_secrets()) {
@@ -337,21 +376,13 @@ Result<CaptureResult> Guest::Capture(const CaptureRequest& request, bool for_bra
   *note.mutable_metadata() = metadata();
   note.mutable_metadata()->set_generation(vm.generation() + 1);
   note.mutable_metadata()->set_holds_secrets(request.holds_secrets());
-  Keeper& keeper = deps_.host.hypervisor.keeper();
-
-  if (vm.state() == Vm::SUSPENDED) {
-    CaptureResult loaded;
-    loaded.snapshot = TRY(deps_.store.Load(vm.ref(), source.manifest(), request.keys()));
-    loaded.at_unix_ns = UnixNanos();
-    loaded.report.set_background_copy(true);
-    note.set_gate_warning(loaded.snapshot.gate_warning);
-    if (const Result<> put = keeper.Put(note, loaded); !put) return keeper.Claim(note, put.error());
-    return keeper.Claim(note, std::move(loaded));
+  if (request.from_disks() ? vm.keeps_disks() : vm.state() == Vm::SUSPENDED) {
+    return CaptureStopped(request, std::move(note));
   }
   // What it has written stays behind in the snapshot, and it can write as much again.
   TRY(deps_.capacity.CheckFree(deps_.capacity.ShareOf(vm.shape())));
   const std::shared_ptr<MicroVm> micro_vm = TRY(RunningVm());
-  CaptureResult result = TRY(keeper.Claim(note, micro_vm->Capture(note)));
+  CaptureResult result = TRY(deps_.host.hypervisor.keeper().Claim(note, micro_vm->Capture(note)));
   Update([](Vm& each) { each.set_captures(each.captures() + 1); });
   deps_.metrics.Record(result.report, result.snapshot.state);
   return result;
@@ -381,6 +412,13 @@ Result<> Guest::JournalChange(const std::function<void(VmRecord&)>& change) {
 void Guest::Publish() {
   if (record_.vm().state() != Vm::RUNNING) record_.mutable_vm()->clear_stall();
   *record_.mutable_vm()->mutable_fence() = fence_;
+  // The disks that it had go only once the journal names the new ones.
+  const std::shared_ptr<KeptDisks> earlier = disks_;
+  const Vm::State state = record_.vm().state();
+  if (state == Vm::RUNNING && vm_) disks_ = vm_->disks();
+  if (state == Vm::SUSPENDED) disks_.reset();
+  record_.set_disks_of(disks_ ? disks_->name() : "");
+  record_.mutable_vm()->set_keeps_disks(disks_ && state == Vm::ENDED);
   if (deleted_ || unlisted_) return;
   if (const Result<> written = deps_.vm_journal.Write(record_.vm().ref(), record_); !written) {
     LogWarning(record_.name(), " won't survive a restart of the husk: ", written.error().message);

@@ -20,6 +20,8 @@ struct Origin {
   bool own_state = false;
   // It is a checkpoint of the same sandbox, which the guest goes on being.
   bool same_machine = false;
+  // What the VM grows to before its workload runs.
+  Size size;
 };
 // It may take long, as when an image has to be pulled.
 using LoadOrigin = std::function<Result<Origin>()>;
@@ -37,7 +39,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // Starts it as a pool's member, which is neither listed nor journaled, and returns when it runs.
   Result<> StartAsMember(const LoadOrigin& load_origin, Capacity::Reservation reservation);
   // Takes over a member's VM.
-  void Claim(Guest& member, agent::Setup setup);
+  void Claim(Guest& member, agent::Setup setup, const Size& size, Capacity::Reservation if_larger);
   // Carries on from an earlier husk's journal, with the record that the disk has of it, if any.
   void Adopt(const std::optional<VmRecord>& saved);
 
@@ -58,6 +60,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // One that is departing resumes only if the operator itself asks, and not `for_call`.
   Result<> Resume(const ResumeRequest& request, bool for_call = false);
   Result<> Rollback(const LoadOrigin& load_origin, const RollbackRequest& request);
+
+  // In guest_growth.cc and guest_restart.cc, likewise.
+  Result<> Resize(const Size& size);
+  Result<> Restart(const RestartRequest& request);
 
   // In guest_calls.cc.
   // Counts a user's call for as long as the result lives, or fails if there are too many.
@@ -107,7 +113,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // Makes it this guest's VM, under this guest's network rules.
   Result<> AttachVm(const std::shared_ptr<MicroVm>& micro_vm);
   // Gives a claimed member its name, variables and secrets.
-  Result<AgentWatch> Bind(const agent::Setup& setup);
+  Result<AgentWatch> Bind(const agent::Setup& setup, const Size& size);
   // Waits for the VM to end, and records why, unless the guest has left that VM meanwhile. After a
   // start that has failed, it ends the VM.
   void Monitor(const Result<AgentWatch>& watch, uint64_t incarnation);
@@ -116,6 +122,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // Stops its VM, and keeps any other from starting.
   void Abort();
   Result<std::shared_ptr<MicroVm>> RunningVm() const;
+  // Running or starting.
+  Result<std::shared_ptr<MicroVm>> PresentVm() const;
+  // Of its saved state, or of its disks.
+  Result<CaptureResult> CaptureStopped(const CaptureRequest& request, CaptureNote note);
   // Changes the record, and publishes it.
   void Update(const std::function<void(Vm&)>& change);
   // Gives the record to the journal and the watchers. Needs `mutex_`, as do the next two.
@@ -141,6 +151,22 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<AgentWatch> AssumeThawed(Startup& startup, const Error& why);
   // Passes on the result of a resumption, and ends the guest if that has spent its state in vain.
   Result<> EndResumption(Result<> resumed);
+
+  // In guest_growth.cc.
+  // A reservation for `to` that is to take the place of one for `from`.
+  Result<Capacity::Reservation> ReserveGrowth(const Shape& from, const Shape& to);
+  // For a VM that is starting.
+  Result<> GrowTo(const Size& size);
+  // The two halves of the growth that the record has begun. Only after the first is the shape in
+  // the record known to be the VM's.
+  Result<> GrowMachine();
+  Result<> GrowGuest();
+
+  // In guest_restart.cc.
+  void ShutDown(std::shared_ptr<MicroVm> micro_vm);
+  // For a guest that has ended: one that has just booted from its disks, and has started nothing.
+  Result<Snapshot> BootFromDisks(const Shape& shape);
+  Result<AgentWatch> Reboot(const Shape& shape, agent::Setup setup);
 
   // In guest_recovery.cc.
   // For a guest with no VMM. If it has no saved state either, it has ended.
@@ -178,6 +204,8 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Fence fence_ = record_.vm().fence();
   Clock::time_point lease_renewed_ = deps_.lease_renewed;
   std::shared_ptr<MicroVm> vm_;
+  // Of the latest VM in which its workload ran, unless it is suspended.
+  std::shared_ptr<KeptDisks> disks_;
   // Rises each time that it leaves a VM, which tells that VM's monitor that the end is no news.
   uint64_t incarnation_ = 0;
   // While it runs: its origin, if that is to stay loaded, and its share of the node's memory.

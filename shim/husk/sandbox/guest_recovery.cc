@@ -31,11 +31,14 @@ void Guest::Adopt(const std::optional<VmRecord>& saved) {
         left.has_resuming() ? left.resuming().network_slot() : left.network_slot();
     adopted = deps_.host.hypervisor.Adopt(vmm, slot, egress());
   }
-  if (!adopted) return AdoptSavedState(saved, adopted.error());
+  if (!adopted) {
+    if (!left.disks_of().empty()) disks_ = deps_.host.hypervisor.AdoptDisks(left.disks_of());
+    return AdoptSavedState(saved, adopted.error());
+  }
 
   const std::shared_ptr<MicroVm> micro_vm = *std::move(adopted);
-  const Capacity::Reservation reservation =
-      deps_.capacity.Grant(deps_.capacity.ShareOf(left.vm().shape()));
+  const Capacity::Reservation reservation = deps_.capacity.Grant(deps_.capacity.ShareOf(
+      left.vm().has_growing_to() ? left.vm().growing_to() : left.vm().shape()));
   Update([&](Vm&) {
     ReopenPorts();
     if (left.has_resuming()) return;

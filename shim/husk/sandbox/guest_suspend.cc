@@ -10,6 +10,7 @@
 // guest_recovery.cc carries on from any point in either.
 
 #include "lib/base/log.h"
+#include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 #include "shim/husk/sandbox/guest.h"
 #include "shim/husk/sandbox/handshake.h"
@@ -30,10 +31,13 @@ void MarkDeparting(VmRecord& record) {
   *record.mutable_vm()->mutable_manifest() = record.manifest();
 }
 
-Result<> CheckSameShape(const Shape& own, const Shape& other) {
-  if (own.SerializeAsString() == other.SerializeAsString()) return {};
+Result<> CheckFits(const Shape& branch, const Shape& own) {
+  const auto bytes = [](const Shape::Volume& volume) { return volume.SerializeAsString(); };
+  if (!IsLarger(branch, own) &&
+      std::ranges::equal(branch.volumes(), own.volumes(), {}, bytes, bytes))
+    return {};
   return Because(Failure::SNAPSHOT_INCOMPATIBLE,
-                 "the Branch's resources or volumes differ from this sandbox's; start a new "
+                 "the Branch has more resources than this sandbox, or other volumes; start a new "
                  "Sandbox from it instead");
 }
 
@@ -65,6 +69,7 @@ Result<> Guest::Suspend(const SuspendRequest& request) {
     return {};
   }
   std::shared_ptr<MicroVm> micro_vm = TRY(RunningVm());
+  TRY(GrowMachine());
   if (for_idleness && !TRY(IsIdle(*micro_vm, request.idle_timeout_ms()))) return {};
   Result<> saved = SaveAndStop(*micro_vm, request);
   micro_vm.reset();
@@ -84,6 +89,7 @@ Result<> Guest::SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request) {
       TRY(deps_.store.Save(vm.ref(), held.snapshot, request.keys(), [](uint64_t, uint64_t) {}));
   *asleep.mutable_manifest() = saved.manifest;
   asleep.clear_vmm();
+  asleep.clear_disks_of();
   vm.set_state(Vm::SUSPENDED);
   vm.set_suspended_at_unix_ns(held.at_unix_ns);
   vm.set_suspended_for_idleness(request.idle_timeout_ms() > 0);
@@ -211,13 +217,17 @@ Result<> Guest::Rollback(const LoadOrigin& load_origin, const RollbackRequest& r
   vm.set_rollback_token(request.token());
   vm.clear_command_exit();
   vm.clear_incidents();
-  const auto load_same_shape = [&]() -> Result<Origin> {
+  vm.clear_command_restarts();
+  vm.clear_growing_to();
+  const auto load_fitting = [&]() -> Result<Origin> {
     Origin origin = TRY(load_origin());
-    TRY(CheckSameShape(vm.shape(), origin.snapshot->metadata.shape()));
+    TRY(CheckFits(origin.snapshot->metadata.shape(), vm.shape()));
+    origin.size.set_memory_bytes(vm.shape().memory_bytes());
+    origin.size.set_disk_bytes(vm.shape().disk_bytes());
     return origin;
   };
   return Replace(next, reservation, [&](Guest& successor) {
-    return successor.Restore(load_same_shape, request.start().setup());
+    return successor.Restore(load_fitting, request.start().setup());
   });
 }
 

@@ -10,6 +10,8 @@ namespace {
 
 // The agent keeps the time for hooks and probes itself, and explains a timeout better.
 constexpr auto kReadyGrace = std::chrono::seconds(30);
+constexpr auto kGrowthPatience = std::chrono::minutes(5);
+constexpr auto kShutdownPatience = std::chrono::minutes(1);
 
 struct Step {
   std::string_view name;
@@ -57,6 +59,12 @@ bool RanOutOfTime(const agent::IdentityReport::Failure& step) {
   return step.message().find("ssh-keygen is still running") != std::string::npos;
 }
 
+Result<agent::Response> Ask(const MicroVm& vm, const agent::Request& request, Deadline deadline) {
+  const std::unique_ptr<AgentChannel> agent = TRY(vm.OpenAgentChannel());
+  TRY(agent->Send(request, deadline));
+  return agent->Receive(deadline);
+}
+
 }  // namespace
 
 Result<> AwaitIdentity(AgentChannel& agent, agent::IdentityMode mode, Deadline deadline,
@@ -68,6 +76,10 @@ Result<> AwaitIdentity(AgentChannel& agent, agent::IdentityMode mode, Deadline d
   const agent::IdentityReport& report = response.identity();
   checked.set_version(report.version());
   checked.set_kernel(Printable(report.kernel(), 64));
+  if (const std::string& id = report.machine_id();
+      id.size() == 32 && id.find_first_not_of("0123456789abcdef") == std::string::npos) {
+    checked.set_machine_id(id);
+  }
   Result<> verdict;
   for (const auto& [name, always] : kSteps) {
     if (mode == agent::PRESERVE && !always) continue;
@@ -116,13 +128,27 @@ agent::Setup PreservingSetup(bool signal) {
 }
 
 Result<uint64_t> AskIdleness(const MicroVm& vm, Deadline deadline) {
-  const std::unique_ptr<AgentChannel> agent = TRY(vm.OpenAgentChannel());
   agent::Request request;
   request.mutable_idle();
-  TRY(agent->Send(request, deadline));
-  return TRY(agent->Receive(deadline).In("the guest did not say whether it is idle"))
+  return TRY(Ask(vm, request, deadline).In("the guest did not say whether it is idle"))
       .idleness()
       .ms();
+}
+
+Result<> AskToGrow(const MicroVm& vm, const Shape& shape) {
+  agent::Request request;
+  request.mutable_grow()->set_memory_bytes(shape.memory_bytes());
+  request.mutable_grow()->set_disk_bytes(shape.disk_bytes());
+  const agent::Response response =
+      TRY(Ask(vm, request, After(kGrowthPatience)).In("the guest did not say that it had grown"));
+  return response.has_done() ? Result<>() : FromAgent(response, Failure::START_FAILED);
+}
+
+Result<> AskToShutDown(const MicroVm& vm) {
+  agent::Request request;
+  request.mutable_shutdown();
+  TRY(Ask(vm, request, After(kShutdownPatience)).In("the guest did not shut down"));
+  return {};
 }
 
 std::unique_ptr<AgentChannel> WatchAgent(const MicroVm& vm) {
@@ -134,6 +160,10 @@ std::unique_ptr<AgentChannel> WatchAgent(const MicroVm& vm) {
 }
 
 void ApplyAgentReport(const agent::Response& report, Vm& vm) {
+  if (report.has_command_restarts()) {
+    vm.set_command_restarts(report.command_restarts().count());
+    vm.clear_command_exit();
+  }
   if (report.has_command_exited()) {
     vm.mutable_command_exit()->set_code(report.command_exited().code());
     vm.mutable_command_exit()->set_signal(report.command_exited().signal());

@@ -31,10 +31,14 @@ Deadline ReadyDeadline(const agent::Setup& setup);
 agent::Setup PreservingSetup(bool signal);
 // For how many milliseconds the guest says that it has been idle.
 Result<uint64_t> AskIdleness(const MicroVm& vm, Deadline deadline);
+// These two return when the guest has done it.
+Result<> AskToGrow(const MicroVm& vm, const Shape& shape);
+Result<> AskToShutDown(const MicroVm& vm);
 // Asks the agent to report the command's exit, and incidents. Null if it can't be reached.
 std::unique_ptr<AgentChannel> WatchAgent(const MicroVm& vm);
 
-// Records what one of the agent's answers to a Watch reports: the command's exit, or an incident.
+// Records what one of the agent's answers to a Watch reports: the command's exit or restart, or an
+// incident.
 void ApplyAgentReport(const agent::Response& report, Vm& vm);
 
 }  // namespace ramet::husk

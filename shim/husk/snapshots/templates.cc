@@ -9,9 +9,6 @@ namespace {
 // How long a tag is taken to mean the same image.
 constexpr auto kResolutionLifetime = std::chrono::minutes(5);
 
-// About what a guest kernel touches as it boots, beside the 1/64 of memory that describes pages.
-constexpr uint64_t kBootBytes = uint64_t{128} << 20;
-
 constexpr auto kLongestWaitToBoot = std::chrono::minutes(10);
 
 using ImageRef = std::shared_ptr<const store::Image>;
@@ -39,8 +36,7 @@ Result<Template> Templates::Boot(const std::string& ns, const ImageSource& sourc
   const FairShare::Share turn =
       TRY(Because(Failure::NO_CAPACITY, boots_.Await(ns, After(kLongestWaitToBoot), "images")));
   const auto start = Clock::now();
-  const Capacity::Reservation booting =
-      TRY(deps_.capacity.Reserve(kBootBytes + source.shape().memory_bytes() / 64));
+  const Capacity::Reservation booting = TRY(deps_.capacity.ReserveForBoot(source.shape()));
   const std::unique_ptr<MicroVm> vm = TRY(deps_.dormant.Take());
   Snapshot snapshot = TRY(vm->BootTemplate(*image, source.shape()));
   LogInfo("booted a template of ", Printable(source.reference()), " in ", MicrosSince(start) / 1000,

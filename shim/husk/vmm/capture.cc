@@ -66,6 +66,7 @@ Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, 
   Attachments attachments;
   vmm::Request request = TRY(PrepareCapture(options, vmm, shape, attachments));
   request.mutable_capture()->set_hold(hold);
+  request.mutable_capture()->set_without_free_pages(hold);
   const auto connection = std::make_shared<Fd>();
   std::vector<Fd> fds;
   vmm::Reply reply =

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "lib/base/file.h"
+#include "lib/control/shape.h"
 
 namespace ramet::husk {
 namespace {
@@ -54,8 +55,9 @@ Result<Process> Cgroup::FindProcess() const {
 Result<> Cgroup::AllowMemory(const Shape& shape) const {
   const uint64_t now = std::strtoull(TRY(ReadFile(path_ + "/memory.current")).c_str(), nullptr, 10);
   const uint64_t page_tables = shape.memory_bytes() / 64;
+  const uint64_t ledgers = DiskBytesOf(shape) / 4096;
   return WriteFile(path_ + "/memory.max",
-                   Cat(now + 3 * shape.memory_bytes() + page_tables + kOverheadBytes));
+                   Cat(now + 3 * shape.memory_bytes() + page_tables + ledgers + kOverheadBytes));
 }
 
 // One more for its devices and its copies.

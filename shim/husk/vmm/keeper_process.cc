@@ -1,9 +1,13 @@
 #include "shim/husk/vmm/keeper_process.h"
 
+#include <array>
+
 #include "lib/base/frame.h"
 #include "lib/base/log.h"
 #include "proto/keeper.pb.h"
 #include "shim/husk/vmm/capture.h"
+#include "shim/husk/vmm/validate_snapshot.h"
+#include "shim/store/escrow.h"
 
 namespace ramet::husk {
 namespace {
@@ -41,6 +45,37 @@ Result<CaptureResult> AwaitCapture(const Fd& socket, const Shape& shape) {
   return ReadCapture(std::move(reply), std::move(fds), shape);
 }
 
+CaptureNote EscrowNote(const std::string& vmm) {
+  CaptureNote note;
+  note.set_escrow_of(vmm);
+  return note;
+}
+
+class EscrowBox final : public KeptDisks {
+ public:
+  EscrowBox(Keeper& keeper, std::string name, Fd box)
+      : keeper_(keeper), name_(std::move(name)), box_(std::move(box)) {}
+  ~EscrowBox() override {
+    // First, so that it is the keeper that waits for the layers to be freed.
+    box_ = Fd();
+    keeper_.Drop(EscrowNote(name_));
+  }
+
+  const std::string& name() const override { return name_; }
+  Result<Snapshot> Read(const Shape& shape) const override {
+    store::Salvage salvage = TRY(store::ReadEscrow(box_));
+    Snapshot disks{.state = std::move(salvage.state), .fds = std::move(salvage.fds)};
+    TRY(ValidateLayers(disks, shape));
+    *disks.metadata.mutable_shape() = shape;
+    return disks;
+  }
+
+ private:
+  Keeper& keeper_;
+  const std::string name_;
+  Fd box_;
+};
+
 }  // namespace
 
 KeeperProcess::KeeperProcess(const Options& options) : options_(options) {
@@ -66,7 +101,9 @@ Result<CaptureResult> KeeperProcess::Capture(const VmmProcess& vmm, const Captur
   Attachments tops;
   keeper::Request request = KeeperRequest(keeper::Request::CALL, NameOf(note));
   request.set_note(note.SerializeAsString());
-  request.set_body(TRY(PrepareCapture(options_, vmm, shape, tops)).SerializeAsString());
+  vmm::Request capture = TRY(PrepareCapture(options_, vmm, shape, tops));
+  capture.mutable_capture()->set_without_free_pages(note.for_branch());
+  request.set_body(capture.SerializeAsString());
   // Last, since the VMM serves nothing else between a connection and its request.
   Fd to_vmm = TRY(VmmProcess::Dial(options_, vmm.name()));
   std::vector<int> fds = tops.fds();
@@ -77,7 +114,43 @@ Result<CaptureResult> KeeperProcess::Capture(const VmmProcess& vmm, const Captur
   return AwaitCapture(socket, shape);
 }
 
+Result<std::shared_ptr<KeptDisks>> KeeperProcess::KeepDisks(const VmmProcess& vmm) {
+  TRY(Start());
+  vmm::Request share;
+  share.mutable_share_escrow();
+  std::vector<Fd> box;
+  TRY(vmm.Call(share, {}, After(kCaptureTimeout), &box));
+  if (box.size() != 1) return Fail("the VMM has no escrow for its disks");
+  const CaptureNote note = EscrowNote(vmm.name());
+  keeper::Request request = KeeperRequest(keeper::Request::PUT, NameOf(note));
+  request.set_note(note.SerializeAsString());
+  TRY(AwaitKeeper(
+      TRY(TellKeeper(options_, request, std::array{box[0].get()}, After(kCaptureTimeout)))));
+  return {std::make_shared<EscrowBox>(*this, vmm.name(), std::move(box[0]))};
+}
+
+std::shared_ptr<KeptDisks> KeeperProcess::AdoptDisks(const std::string& name) {
+  const keeper::Request request = KeeperRequest(keeper::Request::GET, NameOf(EscrowNote(name)));
+  const Result<Fd> socket = TellKeeper(options_, request, {}, After(kCaptureTimeout));
+  std::vector<Fd> box;
+  if (!socket || !AwaitKeeper(*socket, &box) || box.size() != 1) return nullptr;
+  return std::make_shared<EscrowBox>(*this, name, std::move(box[0]));
+}
+
+void KeeperProcess::DropDisksBut(const std::set<std::string>& names) {
+  const Result<std::vector<Entry>> entries = ListAll();
+  for (const auto& [note, settled] : entries ? *entries : std::vector<Entry>()) {
+    if (!note.escrow_of().empty() && !names.contains(note.escrow_of())) Drop(note);
+  }
+}
+
 Result<std::vector<Keeper::Entry>> KeeperProcess::List() {
+  std::vector<Entry> entries = TRY(ListAll());
+  std::erase_if(entries, [](const Entry& entry) { return !entry.note.escrow_of().empty(); });
+  return entries;
+}
+
+Result<std::vector<Keeper::Entry>> KeeperProcess::ListAll() {
   std::vector<Entry> entries;
   if (const std::scoped_lock lock(mutex_); !process_) return entries;
   const Fd socket = TRY(

@@ -18,6 +18,11 @@ class KeeperProcess final : public Keeper {
   Result<> Start();
   // As MicroVm describes it.
   Result<CaptureResult> Capture(const VmmProcess& vmm, const CaptureNote& note);
+  // Has it hold the box of that VMM's escrow.
+  Result<std::shared_ptr<KeptDisks>> KeepDisks(const VmmProcess& vmm);
+  // As Hypervisor describes them.
+  std::shared_ptr<KeptDisks> AdoptDisks(const std::string& name);
+  void DropDisksBut(const std::set<std::string>& names);
 
   Result<std::vector<Entry>> List() override;
   Result<> Put(const CaptureNote& note, const CaptureResult& capture) override;
@@ -25,6 +30,8 @@ class KeeperProcess final : public Keeper {
   void Drop(const CaptureNote& note) override;
 
  private:
+  Result<std::vector<Entry>> ListAll();
+
   const Options& options_;
   std::mutex mutex_;  // Guards `process_`.
   std::unique_ptr<VmmProcess> process_;

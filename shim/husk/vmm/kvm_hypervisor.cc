@@ -19,15 +19,24 @@ namespace {
 
 class KvmMicroVm final : public MicroVm {
  public:
-  KvmMicroVm(const Options& options, KeeperProcess& keeper, std::unique_ptr<Network> network,
+  KvmMicroVm(const Options& options, const Fd& modules, KeeperProcess& keeper,
+             std::shared_ptr<KeptDisks> disks, std::unique_ptr<Network> network,
              std::unique_ptr<VmmProcess> vmm)
-      : options_(options), keeper_(keeper), network_(std::move(network)), vmm_(std::move(vmm)) {}
+      : options_(options),
+        modules_(modules),
+        keeper_(keeper),
+        disks_(std::move(disks)),
+        network_(std::move(network)),
+        vmm_(std::move(vmm)) {}
 
   const std::string& name() const override { return vmm_->name(); }
   Network& network() const override { return *network_; }
 
   Result<Snapshot> BootTemplate(const store::Image& image, const Shape& shape) override {
-    return husk::BootTemplate(options_, *vmm_, image, shape);
+    return husk::BootTemplate(options_, *vmm_, image, modules_, shape);
+  }
+  Result<Snapshot> BootAgain(const Snapshot& disks, const Shape& shape) override {
+    return husk::BootAgain(options_, *vmm_, disks, modules_, shape);
   }
   Result<Restored> Restore(const Snapshot& snapshot) override {
     return RestoreVmm(options_, *vmm_, snapshot);
@@ -38,6 +47,16 @@ class KvmMicroVm final : public MicroVm {
   Result<CaptureResult> CaptureAndHold(const Shape& shape) override {
     return CaptureVmm(options_, *vmm_, shape, /*hold=*/true);
   }
+  Result<> Grow(const Shape& shape) override {
+    TRY(vmm_->cgroup().AllowMemory(shape));
+    vmm::Request request;
+    request.mutable_grow()->set_memory_bytes(shape.memory_bytes());
+    request.mutable_grow()->set_disk_bytes(shape.disk_bytes());
+    const vmm::Reply reply = TRY(vmm_->Call(request, {}, After(kCaptureTimeout)));
+    if (reply.code() != vmm::Reply::OK) return Error{reply.error(), EINVAL};
+    return {};
+  }
+  std::shared_ptr<KeptDisks> disks() const override { return disks_; }
   void Stop() override { vmm_->Stop(); }
 
   bool Exited() const override { return !!Poll(vmm_->exit_fd(), POLLIN, Clock::now()); }
@@ -68,7 +87,9 @@ class KvmMicroVm final : public MicroVm {
 
  private:
   const Options& options_;
+  const Fd& modules_;
   KeeperProcess& keeper_;
+  const std::shared_ptr<KeptDisks> disks_;
   // The VMM holds the network's tap, so it ends first.
   const std::unique_ptr<Network> network_;
   const std::unique_ptr<VmmProcess> vmm_;
@@ -76,8 +97,8 @@ class KvmMicroVm final : public MicroVm {
 
 class KvmHypervisor final : public Hypervisor {
  public:
-  KvmHypervisor(const Options& options, std::unique_ptr<Networks> networks)
-      : options_(options), networks_(std::move(networks)) {}
+  KvmHypervisor(const Options& options, Fd modules, std::unique_ptr<Networks> networks)
+      : options_(options), modules_(std::move(modules)), networks_(std::move(networks)) {}
 
   // Some hosts offer a /dev/kvm that can't run guests, so it boots one: once for each boot of the
   // node and each guest kernel.
@@ -118,15 +139,23 @@ class KvmHypervisor final : public Hypervisor {
     std::unique_ptr<Network> network = TRY(networks_->Make());
     std::unique_ptr<VmmProcess> vmm = TRY(VmmProcess::Spawn(options_, *network));
     TRY(GiveGauges(options_, *vmm));
-    return {std::make_unique<KvmMicroVm>(options_, keeper_, std::move(network), std::move(vmm))};
+    std::shared_ptr<KeptDisks> disks = TRY(keeper_.KeepDisks(*vmm));
+    return {std::make_unique<KvmMicroVm>(options_, modules_, keeper_, std::move(disks),
+                                         std::move(network), std::move(vmm))};
   }
 
   Result<std::unique_ptr<MicroVm>> Adopt(const std::string& name, uint32_t network_slot,
                                          const Egress& egress) override {
     auto vmm = TRY(Because(Failure::GUEST_EXITED, VmmProcess::Adopt(options_, name)));
     std::unique_ptr<Network> network = TRY(networks_->Adopt(network_slot, egress));
-    return {std::make_unique<KvmMicroVm>(options_, keeper_, std::move(network), std::move(vmm))};
+    return {std::make_unique<KvmMicroVm>(options_, modules_, keeper_, AdoptDisks(name),
+                                         std::move(network), std::move(vmm))};
   }
+
+  std::shared_ptr<KeptDisks> AdoptDisks(const std::string& name) override {
+    return keeper_.AdoptDisks(name);
+  }
+  void DropDisksBut(const std::set<std::string>& names) override { keeper_.DropDisksBut(names); }
 
   void EndAllBut(const std::set<std::string>& names, bool spare_guests) override {
     std::set<std::string> spared = names;
@@ -148,6 +177,7 @@ class KvmHypervisor final : public Hypervisor {
 
  private:
   const Options& options_;
+  const Fd modules_;
   const std::unique_ptr<Networks> networks_;
   KeeperProcess keeper_{options_};
   // Says what has passed the self-test since the node booted.
@@ -159,7 +189,8 @@ class KvmHypervisor final : public Hypervisor {
 Result<std::unique_ptr<Hypervisor>> CreateKvmHypervisor(const Options& options) {
   std::unique_ptr<Networks> networks = TRY(Networks::Create(options.network));
   TRY(Cgroup::MakeParent(options));
-  return {std::make_unique<KvmHypervisor>(options, std::move(networks))};
+  Fd modules = TRY(LoadModulesDisk(options));
+  return {std::make_unique<KvmHypervisor>(options, std::move(modules), std::move(networks))};
 }
 
 }  // namespace ramet::husk

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "shim/husk/base/shape.h"
+#include "shim/store/layer_table.h"
 
 namespace ramet::husk {
 namespace {
@@ -36,8 +37,8 @@ Result<> CheckMemoryLayer(const Fd& fd, uint64_t bytes) {
   const int seals = fcntl(fd.get(), F_GET_SEALS);
   struct stat file {};
   if (seals < 0 || (seals & kFixedSize) != kFixedSize || fstat(fd.get(), &file) < 0 ||
-      std::cmp_not_equal(file.st_size, bytes)) {
-    return Fail("a layer of memory is not a memfd that is fixed at the guest's size");
+      std::cmp_less(file.st_size, bytes)) {
+    return Fail("a layer of memory is not a memfd of a fixed size that holds its extents");
   }
   return {};
 }
@@ -47,24 +48,30 @@ Result<> CheckMemoryLayer(const Fd& fd, uint64_t bytes) {
 Result<> ValidateSnapshot(Snapshot& snapshot, const Shape& shape) {
   const snapshot::Snapshot& state = snapshot.state;
   if (state.memory_bytes() - shape.memory_bytes() >= 2 * store::kMiB ||
-      state.disks_size() != CountDisks(shape) ||
       std::cmp_not_equal(state.machine().vcpus_size(), shape.cpus())) {
     return Fail("it is of a machine of another shape");
   }
+  return ValidateLayers(snapshot, shape);
+}
+
+Result<> ValidateLayers(Snapshot& snapshot, const Shape& shape) {
+  const snapshot::Snapshot& state = snapshot.state;
+  if (state.disks_size() != CountDisks(shape)) return Fail("it is of a machine of another shape");
   TRY(CheckMap(state, state.memory()));
   for (const snapshot::Disk& disk : state.disks()) {
     TRY(CheckMap(state, disk.map()));
     if (std::cmp_greater_equal(disk.base(), state.layers_size())) return Fail("a disk has no base");
   }
 
-  const std::set<uint32_t> memory(state.memory().layers().begin(), state.memory().layers().end());
+  const std::map<uint32_t, uint64_t> ends = store::EndsOfLayers(state.memory());
   std::set<uint32_t> claimed;
   for (uint32_t index = 0; const snapshot::Layer& layer : state.layers()) {
     if (layer.id().size() > kMaxIdBytes) return Fail("a layer's id is too long");
     if (layer.has_copier_fd()) TRY(Claim(snapshot, layer.copier_fd(), S_IFSOCK, claimed));
     TRY(Claim(snapshot, layer.fd(), S_IFREG, claimed));
     Fd& fd = snapshot.fds[layer.fd()];
-    if (memory.contains(index++)) TRY(CheckMemoryLayer(fd, state.memory_bytes()));
+    if (const auto end = ends.find(index++); end != ends.end())
+      TRY(CheckMemoryLayer(fd, end->second));
     // A new layer isn't sealed yet, and its source holds it open for writing.
     fd = TRY(store::ReopenReadOnly(fd.get()));
   }

@@ -8,5 +8,7 @@ namespace ramet::husk {
 // Checks all that the husk itself relies on, and leaves only read-only descriptors of its layers.
 // The VMMs that restore it check the rest.
 Result<> ValidateSnapshot(Snapshot& snapshot, const Shape& shape);
+// The same, but it needn't have memory or a machine.
+Result<> ValidateLayers(Snapshot& snapshot, const Shape& shape);
 
 }  // namespace ramet::husk

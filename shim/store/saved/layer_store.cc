@@ -142,10 +142,7 @@ Result<Loaded> LayerStore::Load(const Folder& folder, const Contents& contents,
     const auto reader = TRY(LayerReader::Create(state, copies));
     TRY(reader.Read(state.memory(), state.memory_bytes()));
     TRY(reader.Read(state.patch(), state.memory_bytes()));
-    for (const snapshot::Disk& disk : state.disks()) {
-      TRY(reader.Read(disk.base()));
-      TRY(reader.Read(disk.map(), disk.bytes()));
-    }
+    for (const snapshot::Disk& disk : state.disks()) TRY(reader.Read(disk));
     return {};
   };
   if (const Result<> checked = check_maps(); !checked) return Corrupt(checked.error().message);

@@ -6,6 +6,7 @@
 #include "lib/base/json_limits.h"
 #include "shim/store/extent_map.h"
 #include "shim/store/image_format.h"
+#include "shim/store/layer_table.h"
 
 namespace ramet::store {
 namespace {
@@ -46,12 +47,12 @@ Result<Blob> BlobIn(Json descriptor, uint64_t limit) {
 
 Result<> CheckLayers(const stored::Config& config) {
   const snapshot::Snapshot& maps = config.maps();
-  const std::set<uint32_t> memory(maps.memory().layers().begin(), maps.memory().layers().end());
+  const std::map<uint32_t, uint64_t> ends = EndsOfLayers(maps.memory());
   uint64_t memory_bytes = 0;
   for (uint32_t index = 0; const stored::Layer& layer : config.layers()) {
-    const bool in_memory = memory.contains(index++);
+    const bool in_memory = ends.contains(index++);
     if (layer.file_bytes() > kMaxLayerBytes || layer.data_bytes() > layer.file_bytes() ||
-        (in_memory && layer.file_bytes() != maps.memory_bytes())) {
+        (in_memory && layer.file_bytes() < ends.at(index - 1))) {
       return Corrupt("layer ", index, " has a size that it can't have");
     }
     if (in_memory) memory_bytes += layer.data_bytes();

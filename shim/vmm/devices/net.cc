@@ -91,7 +91,8 @@ Result<> Net::Receive(Virtqueue& queue) {
 Result<bool> Net::GatherBuffers(Virtqueue& queue, std::vector<iovec>& room) const {
   const size_t wanted = sizeof(NetHeader) + (tap_offloads_ ? kMaxUncutFrameBytes : kMaxFrameBytes);
   const size_t most = Has(kMergeBuffers) ? queue.state().size() : 1;
-  for (size_t count = queue.peeked().size(); count < most && queue.peeked_room() < wanted; ++count) {
+  for (size_t count = queue.peeked().size(); count < most && queue.peeked_room() < wanted;
+       ++count) {
     if (TRY(queue.Peek(count)) == nullptr) return false;
   }
   for (const Chain& chain : queue.peeked()) {

@@ -35,7 +35,7 @@ Result<> Drain(Virtqueue& queue, const std::function<Result<uint32_t>(const Chai
 
 VirtioMmio::VirtioMmio(std::unique_ptr<Device> device, const GuestView& memory,
                        std::function<void()> interrupt)
-    : device_(std::move(device)), info_(device_->Info()), interrupt_(std::move(interrupt)) {
+    : device_(std::move(device)), interrupt_(std::move(interrupt)), info_(device_->Info()) {
   for (const uint16_t size : info_.queue_sizes) queues_.emplace_back(memory, size);
 }
 
@@ -161,6 +161,19 @@ void VirtioMmio::Kick(const std::function<void()>& change) {
   Process();
 }
 
+void VirtioMmio::SetMemory(const GuestView& memory) {
+  const std::scoped_lock lock(mutex_);
+  for (Virtqueue& queue : queues_) queue.SetMemory(memory);
+}
+
+void VirtioMmio::Reconfigure(const std::function<void()>& change) {
+  const std::scoped_lock lock(mutex_);
+  if (change) change();
+  if (std::exchange(info_, device_->Info()).config == info_.config) return;
+  registers_.set_interrupt_status(registers_.interrupt_status() | VIRTIO_MMIO_INT_CONFIG);
+  interrupt_();
+}
+
 void VirtioMmio::Process() {
   constexpr uint32_t kRelevant = VIRTIO_CONFIG_S_DRIVER_OK | VIRTIO_CONFIG_S_NEEDS_RESET;
   if ((registers_.status() & kRelevant) != VIRTIO_CONFIG_S_DRIVER_OK) return;
@@ -188,14 +201,15 @@ snapshot::Virtio VirtioMmio::Save() const {
 
 Result<> VirtioMmio::Restore(const snapshot::Virtio& state) {
   const std::scoped_lock lock(mutex_);
-  if (std::cmp_not_equal(state.queues_size(), queues_.size())) {
+  // An earlier release offered fewer.
+  if (std::cmp_greater(state.queues_size(), queues_.size())) {
     return Fail("virtio device ", info_.id, " was saved with ", state.queues_size(), " queues");
   }
   registers_ = state;
   registers_.clear_queues();
   registers_.clear_vsock();
-  for (int i = 0; Virtqueue & queue : queues_)
-    TRY(queue.Configure(state.queues(i++), event_index()));
+  for (size_t i = 0; const snapshot::Queue& queue : state.queues())
+    TRY(queues_[i++].Configure(queue, event_index()));
   ShareFeatures();
   device_->Restore(state);
   return {};

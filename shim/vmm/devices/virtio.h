@@ -57,6 +57,11 @@ class VirtioMmio {
   // Runs `change`, if any, with the device to itself, and then has the device process its queues.
   void Kick(const std::function<void()>& change = {});
 
+  // Runs `change`, if any, likewise, and tells the driver if the configuration is now another.
+  void Reconfigure(const std::function<void()>& change = {});
+  // After the machine has grown.
+  void SetMemory(const GuestView& memory);
+
   // The device stays still, and out of guest memory, as long as the lock is held.
   std::unique_lock<std::mutex> Hold() { return std::unique_lock(mutex_); }
   // Only while it is held.
@@ -73,9 +78,9 @@ class VirtioMmio {
   bool event_index() const;
 
   const std::unique_ptr<Device> device_;
-  const DeviceInfo info_;
   const std::function<void()> interrupt_;
   std::mutex mutex_;  // Guards the device and the rest.
+  DeviceInfo info_;
   snapshot::Virtio registers_;
   std::vector<Virtqueue> queues_;
 };

@@ -25,6 +25,8 @@ class Virtqueue {
 
   uint16_t max_size() const { return max_size_; }
   const snapshot::Queue& state() const { return state_; }
+  // For a view that has all of the last one, at the same addresses.
+  void SetMemory(const GuestView& memory) { memory_ = memory; }
   // If `state` is ready, its rings are checked. On failure the queue is left not ready.
   Result<> Configure(const snapshot::Queue& state, bool event_index);
 

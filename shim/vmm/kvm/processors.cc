@@ -95,10 +95,9 @@ Result<> Processors::Restore(const snapshot::Machine& state) {
   return {};
 }
 
-void Processors::Prefault(const std::vector<Range>& ranges) const {
+void Processors::Prefault(const GuestView& memory, const std::vector<Range>& ranges) const {
   for (const Range& range : ranges) {
-    const uint64_t hole = range.start < kHoleStart ? 0 : kHoleEnd - kHoleStart;
-    kvm_pre_fault_memory request{.gpa = range.start + hole, .size = range.size()};
+    kvm_pre_fault_memory request{.gpa = memory.AddressOf(range.start), .size = range.size()};
     if (!Ioctl(processors_.front().vcpu.fd(), KVM(PRE_FAULT_MEMORY), &request)) return;
   }
 }

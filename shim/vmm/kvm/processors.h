@@ -37,7 +37,7 @@ class Processors {
   Result<> Boot(uint32_t count, uint32_t baseline, uint64_t entry);
   Result<> Restore(const snapshot::Machine& state);
   // After Restore. Has KVM map these ranges of RAM now, if it can, to spare the guest the exits.
-  void Prefault(const std::vector<Range>& ranges) const;
+  void Prefault(const GuestView& memory, const std::vector<Range>& ranges) const;
   Result<> Save(snapshot::Machine& state) const;
 
   // Returns once every vCPU is out of the guest with no device access half done.

@@ -16,17 +16,15 @@ Result<Vm> Vm::Create() {
   return vm;
 }
 
-Result<> Vm::SetMemory(const GuestView& memory) const {
-  uint32_t slot = 0;
-  for (const auto& [address, ram] :
-       {std::pair(uint64_t{0}, memory.low()), {kHoleEnd, memory.high()}}) {
-    const kvm_userspace_memory_region region{
-        .slot = slot++,
-        .guest_phys_addr = address,
-        .memory_size = ram.size(),
-        .userspace_addr = reinterpret_cast<uintptr_t>(ram.data())};
-    if (!ram.empty()) TRY(Ioctl(fd_, KVM(SET_USER_MEMORY_REGION), &region));
-  }
+Result<> Vm::AddMemory(uint64_t address, std::span<char> ram) {
+  if (ram.empty()) return {};
+  const kvm_userspace_memory_region region{
+      .slot = slots_,
+      .guest_phys_addr = address,
+      .memory_size = ram.size(),
+      .userspace_addr = reinterpret_cast<uintptr_t>(ram.data())};
+  TRY(Ioctl(fd_, KVM(SET_USER_MEMORY_REGION), &region));
+  ++slots_;
   return {};
 }
 

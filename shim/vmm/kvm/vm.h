@@ -15,9 +15,10 @@ class Vm {
   const Fd& system() const { return system_; }
   const Fd& fd() const { return fd_; }
 
-  // An eventfd that KVM signals, without leaving the kernel, when the guest writes that value there.
+  // An eventfd that KVM signals, without leaving the kernel, when the guest writes that value
+  // there.
   Result<Fd> MakeDoorbell(uint64_t address, uint32_t value) const;
-  Result<> SetMemory(const GuestView& memory) const;
+  Result<> AddMemory(uint64_t address, std::span<char> ram);
   // An edge. It is in the interrupt controllers' state when this returns. Thread-safe.
   void Interrupt(uint32_t line) const;
 
@@ -27,6 +28,7 @@ class Vm {
  private:
   Fd system_;
   Fd fd_;
+  uint32_t slots_ = 0;
 };
 
 }  // namespace ramet::vmm

@@ -16,7 +16,8 @@ Result<MemoryHost> MemoryHost::Open() {
   return host;
 }
 
-GuestMemory::GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHandler fatal, ForkLimits limits)
+GuestMemory::GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHandler fatal,
+                         ForkLimits limits)
     : pagemap_(std::move(pagemap)),
       mapping_(std::move(mapping)),
       scratch_(std::move(scratch)),
@@ -26,10 +27,11 @@ GuestMemory::GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHand
 Result<std::unique_ptr<GuestMemory>> GuestMemory::Create(MemoryHost host, uint64_t size,
                                                          ExtentMap inherited, FatalHandler fatal,
                                                          ForkLimits limits) {
-  Mapping mapping = TRY(Mapping::Reserve(size));
+  Mapping mapping = TRY(Mapping::Reserve(limits.most_bytes));
   Mapping scratch = TRY(Mapping::Reserve(limits.pause_bytes));
-  std::unique_ptr<GuestMemory> memory(
-      new GuestMemory(std::move(host.pagemap), std::move(mapping), std::move(scratch), std::move(fatal), limits));
+  std::unique_ptr<GuestMemory> memory(new GuestMemory(
+      std::move(host.pagemap), std::move(mapping), std::move(scratch), std::move(fatal), limits));
+  memory->size_ = size;
   if (host.userfaultfd) {
     memory->pager_ =
         TRY(Pager::Start(std::move(host.userfaultfd), memory->mapping_, memory->fatal_));
@@ -37,9 +39,18 @@ Result<std::unique_ptr<GuestMemory>> GuestMemory::Create(MemoryHost host, uint64
   std::map<LayerRef, std::vector<Range>> by_layer;
   for (const auto& [range, layer] : inherited.Extents()) by_layer[layer].push_back(range);
   for (const auto& [layer, ranges] : by_layer) TRY(memory->MapInherited(layer, ranges));
-  memory->own_ = TRY(MakeMemfd("ramet-own", size));
+  memory->own_ = TRY(MakeMemfd("ramet-own", limits.most_bytes));
   TRY(memory->MapOwn(memory->mapping_, memory->OwnRanges()));
   return memory;
+}
+
+Result<> GuestMemory::Grow(uint64_t size, const std::function<Result<>(std::span<char>)>& accept) {
+  const std::scoped_lock lock(mutex_);
+  if (size > mapping_.size()) return Fail("a VM can't have ", size, " bytes of memory");
+  TRY(MapOwn(mapping_, {{size_, size}}));
+  TRY(accept({mapping_.data() + size_, size - size_}));
+  size_ = size;
+  return {};
 }
 
 Result<> GuestMemory::MapOwn(const Mapping& where, const std::vector<Range>& ranges) const {
@@ -82,7 +93,7 @@ Result<std::vector<Range>> GuestMemory::ScanInherited() const {
 Result<std::vector<Range>> GuestMemory::FindDense() const {
   const std::vector<Range> overwritten = TRY(ScanInherited());
   const std::scoped_lock lock(mutex_);
-  return PlanCollapse(overwritten, collapsed_, mapping_.size(), limits_.collapses);
+  return PlanCollapse(overwritten, collapsed_, size_, limits_.collapses);
 }
 
 std::vector<Range> GuestMemory::FindRemnants() const {
@@ -93,7 +104,7 @@ std::vector<Range> GuestMemory::FindRemnants() const {
   for (const auto& [range, layer] : inherited_.Extents()) {
     if (shadowed.contains(layer)) live.push_back(range);
   }
-  return PlanCollapse(live, {}, mapping_.size(), limits_.collapses);
+  return PlanCollapse(live, {}, size_, limits_.collapses);
 }
 
 bool GuestMemory::Collapse(Range huge_page) {
@@ -121,12 +132,12 @@ bool GuestMemory::Collapse(Range huge_page) {
 }
 
 Result<GuestMemory::Supplies> GuestMemory::PrepareFork() const {
-  Supplies supplies{TRY(StagingBuffer::Create(mapping_.size(), scratch_))};
+  Supplies supplies{TRY(StagingBuffer::Create(size_, scratch_))};
   supplies.own = TRY(MakeMemfd("ramet-own", mapping_.size()));
-  supplies.later = TRY(MakeMemfd("ramet-runs", mapping_.size()));
+  supplies.later = TRY(MakeMemfd("ramet-runs", size_));
   supplies.later_writer = TRY(Duplicate(supplies.later.get()));
   supplies.joins = TRY(SocketPair(SOCK_SEQPACKET));
-  supplies.aside = std::make_unique<Mapping>(TRY(Mapping::Reserve(mapping_.size())));
+  supplies.aside = std::make_unique<Mapping>(TRY(Mapping::Reserve(size_)));
   return supplies;
 }
 
@@ -216,8 +227,14 @@ void GuestMemory::AwaitCopies() {
 }
 
 void GuestMemory::Discard(Range range) {
-  if ((range.start | range.end) % kPageBytes != 0 || range.end > mapping_.size()) return;
+  if ((range.start | range.end) % kPageBytes != 0 || range.end > size_) return;
   const std::scoped_lock lock(mutex_);
+  // Where a layer stayed mapped, it would be in every later snapshot, and would never be freed.
+  if ((range.start | range.end) % kHugePageBytes == 0 &&
+      inherited_.Holes(range) != std::vector{range} && OwnRanges().size() < limits_.extents / 4) {
+    if (const Result<> mapped = MapOwn(mapping_, {range}); !mapped) fatal_(mapped.error());
+    inherited_.Assign(range, nullptr);
+  }
   for (const auto& [part, layer] : inherited_.Slice(range)) {
     madvise(mapping_.data() + part.start, part.size(), layer ? MADV_DONTNEED : MADV_REMOVE);
   }

@@ -5,6 +5,7 @@
 // a fork turns into a layer without copying it.
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <list>
 #include <memory>
@@ -58,8 +59,11 @@ class GuestMemory {
                                                      ExtentMap inherited, FatalHandler fatal,
                                                      ForkLimits limits = {});
 
-  std::span<char> bytes() const { return {mapping_.data(), mapping_.size()}; }
+  std::span<char> bytes() const { return {mapping_.data(), size_.load()}; }
   bool copies_in_background() const { return pager_ != nullptr; }
+
+  // `accept` is given what is added, and if it fails nothing is. Not during a fork.
+  Result<> Grow(uint64_t size, const std::function<Result<>(std::span<char>)>& accept);
 
   // Before anything touches the memory.
   Result<> Apply(const store::Patch& patch);
@@ -89,10 +93,8 @@ class GuestMemory {
  private:
   GuestMemory(Fd pagemap, Mapping mapping, Mapping scratch, FatalHandler fatal, ForkLimits limits);
 
-  std::vector<Range> OwnRanges() const { return inherited_.Holes({0, mapping_.size()}); }
-  std::vector<Range> InheritedRanges() const {
-    return Subtract({{0, mapping_.size()}}, OwnRanges());
-  }
+  std::vector<Range> OwnRanges() const { return inherited_.Holes({0, size_}); }
+  std::vector<Range> InheritedRanges() const { return Subtract({{0, size_}}, OwnRanges()); }
   // For one who doesn't hold the mutex. It isn't held during the scan, so no fork waits for that.
   Result<std::vector<Range>> ScanInherited() const;
   Result<> MapOwn(const Mapping& where, const std::vector<Range>& ranges) const;
@@ -101,7 +103,9 @@ class GuestMemory {
   Result<std::unique_ptr<Copier>> MoveAside(const std::vector<Range>& ranges, Supplies& supplies);
 
   const Fd pagemap_;
+  // It and the own memfd have room for all that the VM can grow to.
   const Mapping mapping_;
+  std::atomic<uint64_t> size_ = 0;
   const Mapping scratch_;
   const FatalHandler fatal_;
   const ForkLimits limits_;

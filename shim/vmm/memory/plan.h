@@ -4,11 +4,14 @@
 #include <vector>
 
 #include "shim/store/patch.h"
+#include "shim/vmm/layout.h"
 #include "shim/vmm/memory/mapping.h"
 
 namespace ramet::vmm {
 
 struct ForkLimits {
+  // What memory can grow to.
+  uint64_t most_bytes = kMaxMemoryBytes;
   // Each extent costs every child an mmap; each one saved costs the source a gap to copy.
   size_t extents = 768;
   size_t holes = 16;

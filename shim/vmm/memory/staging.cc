@@ -28,7 +28,8 @@ Result<StagingBuffer> StagingBuffer::Create(uint64_t memory_bytes, const Mapping
   TRY(scratch.MakeAccessible({0, scratch.size()}));
   Populate(window);
   Populate(scratch);
-  return StagingBuffer(std::move(window), scratch, MakeLayer(std::move(patch)), MakeLayer(std::move(layer)));
+  return StagingBuffer(std::move(window), scratch, MakeLayer(std::move(patch)),
+                       MakeLayer(std::move(layer)));
 }
 
 store::Patch StagingBuffer::Take(const Mapping& memory, const CopyPlan& plan) {

@@ -22,7 +22,10 @@ class StagingBuffer {
 
  private:
   StagingBuffer(Mapping window, const Mapping& scratch, LayerRef patch, LayerRef layer)
-      : window_(std::move(window)), scratch_(scratch), patch_(std::move(patch)), layer_(std::move(layer)) {}
+      : window_(std::move(window)),
+        scratch_(scratch),
+        patch_(std::move(patch)),
+        layer_(std::move(layer)) {}
 
   // Of the patch's file.
   std::optional<Mapping> window_;

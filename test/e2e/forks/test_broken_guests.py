@@ -78,12 +78,10 @@ def test_an_agent_that_is_silent_stalls_or_answers_rubbish_fails_only_its_fork(r
     lab.wait_for(lambda: lab.running_vms() <= vms + 1, "the failed children's VMs to go")
 
 
-def test_a_workload_that_cannot_freeze_is_thawed_again_and_forked_once_it_can(ramet):
+def test_a_thread_that_is_stuck_in_the_kernel_is_forked_as_it_is(ramet):
     source = ramet.start_interpreter()
     source.evaluate(GET_STUCK)
-    fork = source.fork(wait=False)
-    ready = fork.wait_reason("FreezeTimeout", timeout=FREEZE_SECONDS + SLACK_SECONDS)
-    assert "stuck in the kernel" in ready["message"]
-    assert not fork.status().get("forkSnapshotTaken")
-    source.evaluate("fcntl.ioctl(root, FITHAW, 0); writer.join()")
-    assert fork.wait_ready().sh("ls -d /written") == "/written"
+    for sandbox in source.fork(), source:
+        assert sandbox.evaluate("writer.is_alive(), os.path.exists('/written')") == [True, False]
+        sandbox.evaluate("fcntl.ioctl(root, FITHAW, 0); writer.join()")
+        assert sandbox.sh("ls -d /written") == "/written"

@@ -26,7 +26,7 @@ def source(module_ramet):
 
 
 def test_hooks_run_in_order_after_the_reset_and_before_the_thaw(source):
-    look = "{ hostname; grep frozen /sys/fs/cgroup/workload/cgroup.events; ls /www; } >/run/seen"
+    look = "{ hostname; grep frozen /sys/fs/cgroup/cgroup.events; ls /www; } >/run/seen"
     child = source.fork(hooks=[["touch", "/www/$HOME; *"], ["sh", "-c", f"sleep 1; {look}"]])
     assert child.sh("cat /run/seen").splitlines() == [child.name, "frozen 1", "$HOME; *"]
     assert milliseconds(child, "hooks") >= 1000

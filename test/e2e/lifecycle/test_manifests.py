@@ -70,7 +70,6 @@ def test_values_as_people_type_them_are_accepted(ramet, fields):
         ({**IMAGE, **egress(cidr="2001:db8::/32")}, "IPv4"),
         ({**IMAGE, **egress(ports=[443])}, "exactly one of host and cidr"),
         ({**IMAGE, "readiness": {"tcpSocket": {"port": 1}, "httpGet": {"port": 1}}}, "at most one"),
-        ({**FORK, "resources": {"cpu": 2}}, "source.image only"),
         ({**FORK, "volumes": volumes("/a")}, "source.image only"),
         ({**FORK, "hooks": [["true"]] * 9}, "at most 8"),
         ({**FORK, "forkPointRetention": "forever"}, "must be Forever"),
@@ -101,10 +100,10 @@ def test_a_new_object_has_defaults_and_is_not_healthy_yet(ramet):
 
 def test_only_some_fields_can_change(ramet):
     name = ramet.new_name("sandbox", "fixed")
-    sandbox = ramet.sandbox(name, wait=False, command=["a"], resources={"cpu": 1}, **WAITING)
+    sandbox = ramet.sandbox(name, wait=False, command=["a"], resources={"cpu": 2}, **WAITING)
     changes = {
         "command": ["b"],
-        "resources": {"cpu": 2},
+        "restartPolicy": "Always",
         "secretFiles": None,
         "env": [{"name": "A"}],
         "volumes": volumes("/a"),
@@ -118,6 +117,10 @@ def test_only_some_fields_can_change(ramet):
     for field, value in changes.items():
         with pytest.raises(AssertionError, match=f"{field} is immutable"):
             sandbox.patch(**{field: value})
+    sandbox.patch(resources={"cpu": 3, "memory": "1G", "disk": "1Gi"})
+    for field, less in {"cpu": "2", "memory": "900Mi", "disk": "1G"}.items():
+        with pytest.raises(AssertionError, match=f"{field} can only grow"):
+            sandbox.patch(resources={field: less})
     sandbox.patch(ttl="1h", forkPointRetention="1h", **egress(host="example.com"))
     sandbox.wait_reason("SecretNotFound")
 

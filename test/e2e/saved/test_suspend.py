@@ -42,7 +42,7 @@ def test_a_suspended_sandbox_has_no_vm_and_comes_back_as_it_was(ramet, counter):
     assert lab.node("find", "/data/state", "-name", uid) == ""
 
 
-def test_idleness_waits_for_commands_and_connections_and_a_request_wakes(counter):
+def test_idleness_waits_for_commands_connections_and_jobs_and_a_request_wakes(counter):
     def stays_awake():
         with counter.versions(timeout=6) as versions:
             return {version["status"]["phase"] for version in versions} == {"Running"}
@@ -54,6 +54,9 @@ def test_idleness_waits_for_commands_and_connections_and_a_request_wakes(counter
         connect = "(sleep 1000 | nc 198.51.100.1 7104) >/dev/null 2>&1 &"
         counter.sh(f"{connect} until netstat -tn | grep -q ESTAB; do sleep 0.2; done; kill {pid}")
         assert stays_awake()
+        counter.sh("(while [ ! -e /run/done ]; do :; done) >/dev/null 2>&1 &")
+    assert stays_awake()
+    counter.sh("touch /run/done")
     assert "idle" in counter.wait_reason("Suspended")["message"]
     assert counter.sh(ASK) == "1"
 

@@ -79,6 +79,11 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
     for sandbox in running, sleeper, under_an_old_husk, under_an_old_operator, *copies:
         counts_on(sandbox, counted)
         assert released_cli("exec", sandbox.name, "--", "cat", "/file") == "kept\n"
+    for sandbox in running, copies[0]:
+        sandbox.patch(resources={"memory": "1Gi"})
+        assert sandbox.wait_ready().condition("ResizePending")["reason"] == "GuestTooOld"
+        assert "release 0.1.0" in ramet.cli("restart", sandbox.name, check=False).stderr
+        counts_on(sandbox, counted)
     # Their drivers have agreed on the network device of the release.
     for sandbox in running, sleeper, *copies[:3]:
         sandbox.patch(ports=[{"name": "web", "port": 80}])

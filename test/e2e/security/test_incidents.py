@@ -7,7 +7,7 @@ from sandboxes import COUNTER, count_of, counts_on
 
 # Root in a guest can change its limit, and a lower one saves an emulated node some minutes.
 FORK_BOMB = """
-echo 60 >/sys/fs/cgroup/workload/pids.max
+echo 60 >/sys/fs/cgroup/pids.max
 timeout 5 setsid sh -c 'bomb() { bomb | bomb & }; bomb; sleep 9' 2>/dev/null
 """
 EXCESSES = {

@@ -128,6 +128,8 @@ class HuskLink final : public husk::HuskControl {
   RAMET_FORWARD(Suspend, SuspendRequest, Attempt)
   RAMET_FORWARD(Resume, ResumeRequest, Attempt)
   RAMET_FORWARD(Rollback, RollbackRequest, Attempt)
+  RAMET_FORWARD(Resize, ResizeRequest, Attempt)
+  RAMET_FORWARD(Restart, RestartRequest, Attempt)
   RAMET_FORWARD(FetchVm, FetchVmRequest, Attempt)
   RAMET_FORWARD(Delete, Ref, Empty)
   RAMET_FORWARD(MakeBranch, MakeBranchRequest, Attempt)
@@ -140,10 +142,9 @@ class HuskLink final : public husk::HuskControl {
 
  private:
   static std::string Subject(const husk::Ref& ref) { return ref.id(); }
-  static std::string Subject(const husk::RollbackRequest& request) {
-    return Cat(request.start().ref().id(), " ", request.token());
-  }
   static std::string Subject(const auto& request) {
+    if constexpr (requires { request.token(); })
+      return Cat(request.start().ref().id(), " ", request.token());
     if constexpr (requires { request.ref(); }) return request.ref().id();
     return "";
   }

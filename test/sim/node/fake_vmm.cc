@@ -1,6 +1,7 @@
 #include "test/sim/node/fake_vmm.h"
 
 #include "lib/base/retry.h"
+#include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 
 namespace ramet::sim {
@@ -43,6 +44,21 @@ class FakeVmm::Channel final : public husk::AgentChannel {
   const std::shared_ptr<Answers> answers_ = std::make_shared<Answers>();
 };
 
+class FakeVmm::Disks final : public husk::KeptDisks {
+ public:
+  explicit Disks(std::shared_ptr<FakeVmm> vmm) : vmm_(std::move(vmm)) {}
+  ~Disks() override { vmm_->in_escrow = false; }
+
+  const std::string& name() const override { return vmm_->name_; }
+  Result<husk::Snapshot> Read(const husk::Shape&) const override {
+    if (!vmm_->exited_ || !vmm_->guest_) return Fail("its VMM has left no disks");
+    return vmm_->env_.history.Record(*vmm_->guest_);
+  }
+
+ private:
+  const std::shared_ptr<FakeVmm> vmm_;
+};
+
 // Its timeouts are those of shim/husk/vmm.
 class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
  public:
@@ -54,15 +70,22 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
 
   Result<husk::Snapshot> BootTemplate(const store::Image& image,
                                       const husk::Shape& shape) override {
-    TRY(vmm_->Call(100ms, 5min, [] {}));
-    husk::Snapshot snapshot = vmm_->env_.history.Record({});
-    *snapshot.metadata.mutable_shape() = shape;
+    husk::Snapshot snapshot = TRY(BootAgain(vmm_->env_.history.Record({}), shape));
     snapshot.metadata.set_image_digest(image.digest);
+    return snapshot;
+  }
+
+  Result<husk::Snapshot> BootAgain(const husk::Snapshot& disks, const husk::Shape& shape) override {
+    TRY(vmm_->Call(100ms, 5min, [] {}));
+    husk::Snapshot snapshot = GuestHistory::SnapshotOf(GuestHistory::NumberOf(disks));
+    *snapshot.metadata.mutable_shape() = shape;
+    snapshot.metadata.mutable_shape()->set_machine_version(husk::kMachineVersion);
     Stop();
     return snapshot;
   }
 
   Result<husk::Restored> Restore(const husk::Snapshot& snapshot) override {
+    vmm_->memory_bytes_ = snapshot.metadata.shape().memory_bytes();
     TRY(vmm_->Call(10ms, 60s, [vmm = vmm_.get(), number = GuestHistory::NumberOf(snapshot)] {
       vmm->restored_from_ = number;
       vmm->guest_ = vmm->env_.history.Captured(number);
@@ -71,11 +94,20 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
   }
 
   Result<husk::CaptureResult> Capture(const husk::CaptureNote& note) override {
+    TRY(vmm_->CheckShape(note.metadata().shape()));
     return vmm_->Capture(note);
   }
-  Result<husk::CaptureResult> CaptureAndHold(const husk::Shape&) override {
+  Result<husk::CaptureResult> CaptureAndHold(const husk::Shape& shape) override {
+    TRY(vmm_->CheckShape(shape));
     return vmm_->CaptureAndHold();
   }
+
+  Result<> Grow(const husk::Shape& shape) override {
+    return vmm_->Call(2ms, 10min, [vmm = vmm_.get(), bytes = shape.memory_bytes()] {
+      vmm->memory_bytes_ = std::max(vmm->memory_bytes_, bytes);
+    });
+  }
+  std::shared_ptr<husk::KeptDisks> disks() const override { return disks_; }
 
   Result<std::optional<husk::Failure>> Regulate(const husk::RateLimits& limits, Deadline) override {
     vmm_->rate_limits = limits;
@@ -118,7 +150,18 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
   Result<Fd> Connect(uint16_t) const override { return NotSimulated(); }
 
   const std::shared_ptr<FakeVmm> vmm_;
+  const std::shared_ptr<husk::KeptDisks> disks_ = vmm_->AttachDisks();
 };
+
+std::shared_ptr<husk::KeptDisks> FakeVmm::AttachDisks() {
+  return in_escrow ? std::make_shared<Disks>(shared_from_this()) : nullptr;
+}
+
+Result<> FakeVmm::CheckShape(const husk::Shape& shape) const {
+  if (shape.memory_bytes() == memory_bytes_) return {};
+  env_.sim.Violate("settles", "VMM ", name_, " has another size than its record says");
+  return Fail("it is of a machine of another shape");
+}
 
 std::unique_ptr<husk::MicroVm> FakeVmm::Attach() {
   return std::make_unique<Handle>(shared_from_this());
@@ -216,7 +259,9 @@ void FakeVmm::Serve(const agent::Request& request, const std::string& cause, Ans
     answers.emplace_back().mutable_error()->set_code(agent::Error::IDENTITY_RESET_FAILED);
   } else if (request.has_resume()) {
     const agent::Setup& setup = request.resume().setup();
-    if (!request.resume().same_machine()) {
+    if (request.resume().has_reboot()) {
+      env_.observer.OnResume(*guest_);
+    } else if (!request.resume().same_machine()) {
       TakeIdentity(setup, cause);
     } else if (setup.name().empty()) {
       env_.observer.OnResume(*guest_);
@@ -235,6 +280,8 @@ void FakeVmm::Serve(const agent::Request& request, const std::string& cause, Ans
     TakeIdentity(request.claim().as().setup(), cause);
     Thaw();
     answers.emplace_back().mutable_ready();
+  } else if (request.has_grow() || request.has_shutdown()) {
+    answers.emplace_back().mutable_done();
   } else if (request.has_idle()) {
     answers.emplace_back().mutable_idleness()->set_ms(MicrosSince(last_active_) / 1000);
   } else if (!request.has_watch()) {

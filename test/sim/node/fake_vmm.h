@@ -32,6 +32,9 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   // The husk's hold on it. Destruction kills it.
   std::unique_ptr<husk::MicroVm> Attach();
 
+  // The same, on its disks.
+  std::shared_ptr<husk::KeptDisks> AttachDisks();
+
   const std::string& name() const { return name_; }
   bool exited() const { return exited_; }
   // Null while it is dormant, and once it has exited.
@@ -49,10 +52,13 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
 
   // What the husk last set.
   husk::RateLimits rate_limits;
+  // Whether the keeper holds its disks.
+  bool in_escrow = true;
 
  private:
   class Handle;
   class Channel;
+  class Disks;
   using Answers = std::deque<agent::Response>;
 
   // Has the VMM do `work` after about that long, whatever becomes of the caller.
@@ -62,6 +68,8 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   bool Await(Deadline deadline, const std::function<bool()>& ready);
   bool AwaitEndOfStall(Deadline deadline) const;
   Result<> AwaitFreeze() const;
+  // A real VMM's snapshot is refused if the husk has another size on record.
+  Result<> CheckShape(const husk::Shape& shape) const;
 
   Result<husk::CaptureResult> Capture(const husk::CaptureNote& note);
   Result<husk::CaptureResult> CaptureAndHold();
@@ -79,6 +87,7 @@ class FakeVmm : public std::enable_shared_from_this<FakeVmm> {
   std::optional<GuestState> guest_;
   // The number of the captured state that it was restored from.
   size_t restored_from_ = 0;
+  uint64_t memory_bytes_ = 0;
   bool thawed_ = false;
   bool held_ = false;
   bool stopping_ = false;

@@ -46,6 +46,7 @@ void Machine::CutPower(Clock::duration downtime) {
     center_.observer.OnPowerLoss(center_.history.Captured(folder.blobs->state));
   }
   keeper_.Clear();
+  DropDisksBut({});
   center_.has_had_power_cut = true;
   files_.CutPower();
   KillHusk(downtime);
@@ -62,7 +63,7 @@ std::optional<husk::Failure> Machine::Stall() const {
 }
 
 Result<std::unique_ptr<husk::MicroVm>> Machine::Spawn() {
-  std::erase_if(vmms_, [](const auto& vmm) { return vmm->exited(); });
+  std::erase_if(vmms_, [](const auto& vmm) { return vmm->exited() && !vmm->in_escrow; });
   auto vm =
       vmms_.emplace_back(std::make_shared<FakeVmm>(vmm_environment_, Cat(++vmms_made_)))->Attach();
   Sleep(sim_.Latency(5ms));
@@ -75,6 +76,15 @@ Result<std::unique_ptr<husk::MicroVm>> Machine::Adopt(const std::string& name, u
     if (vmm->name() == name && !vmm->exited()) return vmm->Attach();
   }
   return husk::Because(husk::Failure::GUEST_EXITED, "its VMM is gone");
+}
+
+std::shared_ptr<husk::KeptDisks> Machine::AdoptDisks(const std::string& name) {
+  const auto vmm = std::ranges::find(vmms_, name, &FakeVmm::name);
+  return vmm == vmms_.end() ? nullptr : (*vmm)->AttachDisks();
+}
+
+void Machine::DropDisksBut(const std::set<std::string>& names) {
+  for (const auto& vmm : vmms_) vmm->in_escrow &= names.contains(vmm->name());
 }
 
 void Machine::EndAllBut(const std::set<std::string>& names, bool spare_guests) {

@@ -74,6 +74,8 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   Result<std::unique_ptr<husk::MicroVm>> Spawn() override;
   Result<std::unique_ptr<husk::MicroVm>> Adopt(const std::string& name, uint32_t,
                                                const husk::Egress&) override;
+  std::shared_ptr<husk::KeptDisks> AdoptDisks(const std::string& name) override;
+  void DropDisksBut(const std::set<std::string>& names) override;
   void EndAllBut(const std::set<std::string>& names, bool spare_guests) override;
   Result<> Uninstall() override;
 

@@ -55,6 +55,26 @@ TEST_F(Commands, GetTheImagesDefaultsUnderTheirOwnSettings) {
   EXPECT_EQ(Call(request).out, "request /root " + Path("/work/below\n"));
 }
 
+TEST_F(Commands, GetTheirOwnUsersNameAndHome) {
+  Must(Overwrite(Path("/etc/passwd"), "root:x:0:0::/root:/bin/sh\nada:x:7:7::/home/ada:/bin/sh\n"));
+  agent::Boot image;
+  for (const char* name : {"HOME", "USER"}) {
+    agent::Variable& variable = *image.add_env();
+    variable.set_name(name);
+    variable.set_value("image");
+  }
+  Environment environment(Path(""));
+  Must(environment.SetImage(image));
+  const auto of = [&](const char* user) {
+    agent::ProcessConfig config;
+    config.set_user(user);
+    return Must(environment.Prepare(config)).env;
+  };
+  EXPECT_THAT(of(""), testing::IsSupersetOf({"HOME=image", "USER=image", "LOGNAME=root"}));
+  EXPECT_THAT(of("7"), testing::IsSupersetOf({"HOME=/home/ada", "USER=ada", "LOGNAME=ada"}));
+  EXPECT_THAT(of("8"), testing::Not(testing::Contains(testing::StartsWith("USER="))));
+}
+
 TEST_F(Commands, InheritNoBlockedSignals) {
   EXPECT_EQ(Call(StartRequest({"grep", "SigBlk", "/proc/self/status"})).out,
             "SigBlk:\t0000000000000000\n");

@@ -83,11 +83,11 @@ TEST_F(Root, AForkKeepsTheWorkloadsOwnHostsAndNameServers) {
 }
 
 TEST_F(Root, IdsAreNewEachTimeAndWellFormed) {
-  Must(WriteNewMachineId(root_));
+  Must(WriteMachineId(root_, Must(NewUuid())));
   const std::string first = Get("/etc/machine-id");
   EXPECT_FALSE(Exists(root_ + "/var/lib/dbus"));
   Put("/var/lib/dbus/machine-id", first);
-  Must(WriteNewMachineId(root_));
+  Must(WriteMachineId(root_, Must(NewUuid())));
   EXPECT_THAT(Get("/etc/machine-id"), AllOf(MatchesRegex("[0-9a-f]{32}\n"), Not(first)));
   EXPECT_EQ(Get("/var/lib/dbus/machine-id"), Get("/etc/machine-id"));
   Must(WriteNewBootId(root_));

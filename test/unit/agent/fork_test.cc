@@ -120,6 +120,46 @@ TEST_F(Fork, ReseedsFirstAndThawsLast) {
   EXPECT_EQ(Must(ReadFile(Path("/work/seen"))), "child 4 1 4 child\n");
 }
 
+TEST_F(Fork, TheCommandIsRestartedByItsPolicyWithItsLogButNotWhileFrozen) {
+  SetArgv(resume().mutable_command(), {"sh", "-c", "echo run; test -e again || ! touch again"});
+  resume().mutable_watch()->set_incidents(true);
+  setup().set_restart_policy(agent::ON_FAILURE);
+  EXPECT_TRUE(Resume().has_ready());
+  EXPECT_EQ(Next(resumed_).command_exited().code(), 1);
+  const Fd freezer = Freeze();
+  RunFor(1200ms);
+  EXPECT_TRUE(Silent(resumed_));
+  Send(freezer, Thaw());
+  EXPECT_EQ(Next(resumed_).command_restarts().count(), 1);
+  EXPECT_TRUE(Next(resumed_).has_command_exited());
+  RunFor(2200ms);
+  EXPECT_TRUE(Silent(resumed_)) << "it has succeeded";
+  agent::Request logs;
+  logs.mutable_logs();
+  EXPECT_EQ(Call(logs).out, "run\nrun\n");
+
+  resume().clear_command();
+  setup().set_restart_policy(agent::ALWAYS);
+  EXPECT_TRUE(Resume().has_ready());
+  EXPECT_TRUE(Next(resumed_).has_command_exited());
+  EXPECT_EQ(Next(resumed_).command_restarts().count(), 1) << "a fork counts its own";
+}
+
+TEST_F(Fork, TheProfileHasTheCommandAndNoVariableThatMayBeSecret) {
+  SetArgv(resume().mutable_command(), {"true"});
+  for (const char* name : {"KEPT", "LATER_SECRET", "SECRET"}) AddVariable(name, "value");
+  setup().mutable_env(0)->set_plain(true);
+  setup().mutable_env(1)->set_plain(true);
+  EXPECT_TRUE(Resume().has_ready());
+  resume().clear_command();
+  setup().clear_env();
+  AddVariable("LATER_SECRET", "hunter2");
+  EXPECT_TRUE(Resume().has_ready());
+  EXPECT_THAT(machine_.profile.command().args(), ElementsAre("true"));
+  EXPECT_THAT(machine_.profile.env(),
+              ElementsAre(testing::Property(&agent::Variable::name, "KEPT")));
+}
+
 TEST_F(Fork, OnlyGenerationZeroStartsTheCommandAndItsExitIsInherited) {
   machine_.fresh_volumes = true;
   setup().set_signal_on_fork(true);

@@ -24,7 +24,18 @@ struct FakeMachine : Machine {
     if (failing.contains(action)) return Error{action + " is broken", ETIMEDOUT};
     return {};
   }
-  Result<> Boot(const agent::Boot&) override { return Do("boot"); }
+  Result<agent::Profile> Boot(const agent::Boot& request) override {
+    TRY(Do("boot"));
+    *profile.mutable_boot() = request;
+    return profile;
+  }
+  Result<> SaveProfile(agent::Profile saved) override {
+    profile = std::move(saved);
+    return {};
+  }
+  Result<> Grow(const agent::Grow&) override { return Do("grow"); }
+  Result<> Shutdown() override { return Do("shutdown"); }
+  std::string machine_id() const override { return ""; }
   Result<> Freeze(Deadline) override { return Do("freeze"); }
   Result<> Thaw() override { return Do("thaw"); }
   Result<> Reseed(std::string_view) override { return Do("entropy"); }
@@ -34,17 +45,23 @@ struct FakeMachine : Machine {
             {"address", true, [this] { return Do("address"); }}};
   }
   Result<bool> HasConnections() const override { return false; }
+  Usage ReadUsage() const override {
+    const Clock::time_point now = Clock::now();
+    return {now, computing ? MicrosSince({}) : 0};
+  }
   Incidents DetectIncidents() override { return incidents; }
   bool HasFreshVolumes() const override { return fresh_volumes; }
   Result<> ReplaceFreshVolumes() override { return Do("volumes"); }
   Result<> SignalFork() override { return Do("signal"); }
   Result<> AdoptHookProcesses() override { return Do("adopt"); }
-  int workload_cgroup() const override { return -1; }
+  int workload_cgroup() override { return -1; }
   int hook_cgroup() const override { return -1; }
 
+  agent::Profile profile;
   Strings actions;
   std::set<std::string> failing;
   bool fresh_volumes = false;
+  bool computing = false;
   Incidents incidents;
 };
 

@@ -57,7 +57,7 @@ TEST(Custody, RefusesAVmmThatLies) {
   expect("descriptor 9", [](auto& state, auto&) { state.mutable_layers(0)->set_copier_fd(9); });
   expect("descriptor 0", [](auto& state, auto&) { state.mutable_layers(1)->set_fd(0); });
   expect("descriptor 1", [](auto&, auto& fds) { fds[1] = Must(Open("/dev/null", O_RDONLY)); });
-  expect("fixed at", [](auto&, auto& fds) { std::swap(fds[0], fds[1]); });
+  expect("of a fixed size", [](auto&, auto& fds) { std::swap(fds[0], fds[1]); });
   expect("no layer's", [](auto&, auto& fds) { fds.push_back(Must(Duplicate(fds[0].get()))); });
 }
 

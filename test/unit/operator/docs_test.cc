@@ -91,7 +91,7 @@ TEST(Docs, GiveEachWaitItsDeadline) {
 TEST(Docs, HaveEveryReasonAndNoOther) {
   Words documented, coded;
   for (const char* heading : {"Ready", "In progress", "Waiting", "Stalled, but not final", "Failed",
-                              "Branches", "Pools"}) {
+                              "Growth and restarts", "Branches", "Pools"}) {
     documented.merge(DocumentedUnder(heading));
   }
   for (const Reason reason : AllReasons()) coded.emplace(NameOf(reason));

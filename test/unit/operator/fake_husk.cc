@@ -1,5 +1,7 @@
 #include "test/unit/operator/fake_husk.h"
 
+#include "lib/control/shape.h"
+
 namespace ramet::op {
 
 void FakeHusk::AddNodeState(husk::NodeUpdate& update) const {
@@ -167,6 +169,9 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
   husk::Vm vm;
   *vm.mutable_ref() = request.ref();
   *vm.mutable_shape() = request.image().shape();
+  if (revision_ > husk::FIRST_RELEASE)
+    vm.mutable_shape()->set_machine_version(husk::kMachineVersion);
+  vm.set_restart_policy(request.setup().restart_policy());
   vm.set_holds_secrets(request.gives_secrets());
   if (request.has_failover()) *vm.mutable_failover() = request.failover();
   if (request.fence_after_ms() > 0 && revision_ >= husk::FENCES) {
@@ -178,6 +183,7 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
     *vm.mutable_shape() = branches.at(request.branch().id()).heritage().shape();
     vm.set_branch(request.branch().name());
   }
+  *vm.mutable_shape() = husk::Grown(vm.shape(), request.size());
   Put(vm);
   scheduler_.Spawn(process_, [this, id, name] {
     Sleep(boot_time);
@@ -271,6 +277,35 @@ Result<husk::Attempt> FakeHusk::Rollback(const husk::RollbackRequest& request,
     Sleep(rollback_report_delay);
     Put(vm);
   });
+  return attempt;
+}
+
+Result<husk::Attempt> FakeHusk::Resize(const husk::ResizeRequest& request,
+                                       const husk::CallOptions&) {
+  const husk::Attempt attempt = TRY(Begin("Resize"));
+  if (attempt.has_failure()) return attempt;
+  husk::Vm& vm = vms.at(request.ref().id());
+  *vm.mutable_shape() = husk::Grown(vm.shape(), request.size());
+  Put(vm);
+  return attempt;
+}
+
+Result<husk::Attempt> FakeHusk::Restart(const husk::RestartRequest& request,
+                                        const husk::CallOptions&) {
+  const husk::Attempt attempt = TRY(Begin("Restart"));
+  if (attempt.has_failure()) return attempt;
+  husk::Vm& vm = vms.at(request.start().ref().id());
+  *vm.mutable_shape() = husk::GrownAtBoot(vm.shape(), request.start().size());
+  husk::Vm::Reboots& reboots = *vm.mutable_reboots();
+  reboots.set_count(reboots.count() + 1);
+  reboots.set_streak(reboots.streak() + 1);
+  reboots.set_at_unix_ns(UnixNanos());
+  reboots.set_cause(vm.failure().message());
+  if (!request.token().empty()) reboots.set_token(request.token());
+  vm.set_state(husk::Vm::RUNNING);
+  vm.clear_failure();
+  vm.clear_keeps_disks();
+  Put(vm);
   return attempt;
 }
 

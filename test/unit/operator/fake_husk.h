@@ -75,6 +75,10 @@ class FakeHusk final : public husk::HuskControl {
                                const husk::CallOptions&) override;
   Result<husk::Attempt> Rollback(const husk::RollbackRequest& request,
                                  const husk::CallOptions&) override;
+  Result<husk::Attempt> Resize(const husk::ResizeRequest& request,
+                               const husk::CallOptions&) override;
+  Result<husk::Attempt> Restart(const husk::RestartRequest& request,
+                                const husk::CallOptions&) override;
   Result<husk::Attempt> FetchVm(const husk::FetchVmRequest& request,
                                 const husk::CallOptions&) override;
   Result<husk::Empty> Delete(const husk::Ref& ref, const husk::CallOptions&) override;

@@ -55,12 +55,13 @@ TEST(ApplyVerdict, SetsThePhaseAndReadsRightToKstatus) {
   }
 }
 
-TEST(Advance, NeverLeavesAnEndNorRestartsAVmThatHasRun) {
+TEST(Advance, LeavesAnEndOnlyToReviveAndNeverStartsAfreshAVmThatHasRun) {
   for (const Transition& transition : SandboxTransitions()) {
     for (const Reason end : {Reason::kExpired, Reason::kVmLost}) {
       Status status = StatusAfter({end});
       Advance(transition.trigger, status);
-      EXPECT_EQ(status.phase, StatusAfter({end}).phase);
+      const bool revived = transition.trigger == Trigger::kRevived && end != Reason::kExpired;
+      EXPECT_EQ(status.phase, revived ? Phase::kStarting : StatusAfter({end}).phase);
     }
     for (const Reason up : {Reason::kRunning, Reason::kSuspended}) {
       Status status = StatusAfter({up});

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "shim/vmm/devices/balloon.h"
 #include "shim/vmm/devices/block.h"
 #include "shim/vmm/devices/net.h"
 #include "shim/vmm/devices/rng.h"
@@ -28,6 +29,45 @@ TEST(GuestView, FindsOnlyWhatIsWhollyRam) {
   EXPECT_EQ(view.Find(kHoleEnd, 4097), nullptr);
   EXPECT_EQ(view.Find(8, UINT64_MAX), nullptr);
   EXPECT_EQ(view.Find(UINT64_MAX, 2), nullptr);
+}
+
+TEST(GuestView, PutsAddedMemoryOnTheFirstBlockAboveTheRest) {
+  char* const base = reinterpret_cast<char*>(uintptr_t{1} << 40);
+  for (const auto& [booted, address] :
+       {std::pair(kRamBytes, kHoleEnd), {kHoleStart + 4096, kHoleEnd + kMemoryBlockBytes}}) {
+    const GuestView view({base, booted + kMemoryBlockBytes}, kMemoryBlockBytes);
+    EXPECT_EQ(view.AddressOf(booted), address);
+    EXPECT_EQ(view.Find(address, kMemoryBlockBytes), base + booted);
+    EXPECT_EQ(view.Find(address + 1, kMemoryBlockBytes), nullptr);
+    EXPECT_EQ(view.Find(view.AddressOf(booted - 1), 2), nullptr);
+  }
+}
+
+TEST(Balloon, DiscardsHintedPagesOnlyWhileItAsksForThem) {
+  constexpr uint32_t kHints = 1 << 3;
+  size_t discarded = 0;
+  auto device =
+      std::make_unique<Balloon>([&](std::span<char> pages) { discarded += pages.size(); });
+  Balloon& balloon = *device;
+  VirtioDriver driver(std::move(device), kRamBytes);
+  const auto is_ready = [](const std::future<void>& future) {
+    return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  EXPECT_TRUE(is_ready(balloon.AskForHints())) << "as for a driver of an earlier release";
+
+  driver.Start(4, false, kHints);
+  std::future<void> hinted;
+  driver.mmio().Reconfigure([&] { hinted = balloon.AskForHints(); });
+  EXPECT_EQ(driver.interrupts(), 1);
+  driver.Offer(2, {{kBuffers, 4096, kWritable}});
+  EXPECT_FALSE(is_ready(hinted));
+  driver.Offer(2, {{kBuffers, 4}});
+  EXPECT_TRUE(is_ready(hinted));
+  driver.mmio().Reconfigure([&] { balloon.EndHints(); });
+  driver.Offer(2, {{kBuffers, 4096, kWritable}});
+  EXPECT_EQ(discarded, 4096);
+  driver.Offer(3, {{kBuffers, 8192, kWritable}});
+  EXPECT_EQ(discarded, 3 * 4096);
 }
 
 TEST(Virtio, ABadChainStopsTheDeviceUntilItIsReset) {

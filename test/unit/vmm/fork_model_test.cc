@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <atomic>
+#include <cstring>
 #include <random>
 #include <shared_mutex>
 
@@ -19,7 +20,8 @@ constexpr uint64_t kSize = 24 * kMiB;
 constexpr size_t kPages = kSize / kPageBytes;
 constexpr size_t kWriters = 2;
 // Tight, so that a small memory reaches every limit.
-constexpr ForkLimits kLimits = {.extents = 24,
+constexpr ForkLimits kLimits = {.most_bytes = 2 * kSize,
+                                .extents = 24,
                                 .holes = 3,
                                 .layers = 4,
                                 .patch_bytes = 64 << 10,
@@ -201,6 +203,30 @@ TEST(Fork, AChildIsToldOfALostLayerAndNeverReadsItsZeros) {
   EXPECT_EQ(GuestMemory::Create(Host(true), kSize, map, Unexpected).error().code, kLayerLost);
 }
 
+TEST(Fork, CarriesMemoryThatWasAddedBetweenForks) {
+  const auto fork_of = [](GuestMemory& memory) {
+    GuestMemory::Supplies supplies = Must(memory.PrepareFork());
+    const MemoryFork fork = Must(memory.Fork(supplies));
+    Must(supplies.staging.Flush());
+    memory.Resume();
+    memory.AwaitCopies();
+    auto child =
+        Must(GuestMemory::Create(Host(true), memory.bytes().size(), fork.map, Unexpected, kLimits));
+    Must(child->Apply(fork.patch));
+    return child;
+  };
+  const auto memory = Must(GuestMemory::Create(Host(true), kSize, {}, Unexpected, kLimits));
+  std::ranges::fill(memory->bytes(), 1);
+  fork_of(*memory);
+  EXPECT_FALSE(memory->Grow(2 * kSize, [](auto) { return Error{}; }));
+  EXPECT_EQ(memory->bytes().size(), kSize);
+  Must(memory->Grow(2 * kSize, [](auto) { return Result<>(); }));
+  std::ranges::fill(memory->bytes().subspan(kSize / 2, kSize), 2);
+  const auto child = fork_of(*fork_of(*memory));
+  EXPECT_EQ(memcmp(child->bytes().data(), memory->bytes().data(), 2 * kSize), 0);
+  EXPECT_EQ(child->bytes()[kSize], 2);
+}
+
 TEST(Fork, SealsItsLayersAndCopiesNoFreshMemory) {
   const auto memory = Must(GuestMemory::Create(Host(true), kSize, {}, Unexpected));
   std::ranges::fill(memory->bytes().first(8 * kMiB), 1);
@@ -218,6 +244,7 @@ TEST(Fork, SealsItsLayersAndCopiesNoFreshMemory) {
   EXPECT_EQ(Must(memory->Usage()).private_bytes, 4 * kMiB);
   memory->Discard({0, kSize});
   EXPECT_EQ(Must(memory->Usage()).private_bytes, 0);
+  EXPECT_THAT(Must(memory->Usage()).layers, testing::IsEmpty());
 }
 
 }  // namespace
