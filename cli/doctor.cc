@@ -67,6 +67,7 @@ Result<std::string> CheckNode(const Json& lease) {
   const kube::HuskLease husk = TRY(kube::ParseHuskLease(lease));
   TRY(CheckRenewed(lease, "its husk"));
   if (!husk.problem.empty()) return Fail("it takes no sandboxes: ", husk.problem);
+  if (!husk.warning.empty()) return Fail("it runs guests, but ", husk.warning);
   return Cat("it runs guests, with ", husk.cpus, " CPUs and ", FormatBytes(husk.memory_bytes));
 }
 

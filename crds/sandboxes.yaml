@@ -369,22 +369,30 @@ spec:
                       items:
                         type: object
                         x-kubernetes-validations:
-                          - rule: has(self.host) != has(self.cidr)
+                          - &one-destination
+                            rule: has(self.host) != has(self.cidr)
                             message: give exactly one of host and cidr
+                          - rule: '!has(self.headers) || has(self.host) && self.host != "*"'
+                            message: headers need a host, and not "*"
+                          - rule: has(self.headers) || !has(self.allowPlainHTTP) || !self.allowPlainHTTP
+                            message: allowPlainHTTP is only for a rule with headers
                         properties:
                           host:
-                            description: A host name, or "*." and a domain for every name below it.
+                            description: >-
+                              A host name, or "*." and a domain for every name below it. "*" alone is the
+                              internet: all public names and addresses.
                             type: string
                             maxLength: 253
                             x-kubernetes-validations:
                               - rule: >-
-                                  self.matches('^([*][.])?([\\w-]{1,63}[.])*[\\w-]{1,63}[.]?$')
-                                message: >-
+                                  self.matches('^([*]|([*][.])?([\\w-]{1,63}[.])*[\\w-]{1,63}[.]?)$')
+                                message: &host-message >-
                                   host must be a name such as example.com or *.example.com, with no
                                   scheme, port or path
-                              - rule: '!isIP(self)'
+                              - &no-address
+                                rule: '!isIP(self)'
                                 message: an address goes in cidr, with /32 after it
-                          cidr:
+                          cidr: &cidr
                             description: A range of IPv4 addresses, such as 192.0.2.0/24.
                             type: string
                             maxLength: 43
@@ -393,12 +401,75 @@ spec:
                                 message: >-
                                   cidr must be an IPv4 range such as 192.0.2.0/24; for one address
                                   add /32
-                          ports:
-                            description: The ports that are allowed. The default is all of them.
+                          ports: &rule-ports
+                            description: The ports that it is for. The default is all of them.
                             type: array
                             minItems: 1
                             maxItems: 64
                             items: {type: integer, minimum: 1, maximum: 65535}
+                          headers:
+                            description: >-
+                              The node sets these on each HTTPS request to the host. The guest never has
+                              their values.
+                            type: array
+                            minItems: 1
+                            maxItems: 8
+                            items:
+                              type: object
+                              required: [name, secretKeyRef]
+                              properties:
+                                name:
+                                  description: The header's name, such as Authorization.
+                                  type: string
+                                  maxLength: 64
+                                  pattern: ^[-A-Za-z0-9_.]+$
+                                  x-kubernetes-validations:
+                                    - rule: >-
+                                        !(self.lowerAscii() in
+                                        ['host', 'connection', 'content-length', 'transfer-encoding', 'upgrade'])
+                                      message: that header says where a request goes or ends, and can't be set
+                                prefix:
+                                  description: What goes before the value, such as "Bearer ".
+                                  type: string
+                                  maxLength: 256
+                                  pattern: ^[ -~]*$
+                                secretKeyRef:
+                                  description: The key of a Secret in this namespace that has the value.
+                                  type: object
+                                  required: [name, key]
+                                  properties:
+                                    name:
+                                      description: The Secret's name.
+                                      type: string
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    key:
+                                      description: The key in its data.
+                                      type: string
+                                      maxLength: 253
+                                      pattern: ^[-._a-zA-Z0-9]+$
+                          allowPlainHTTP:
+                            description: Set the headers on requests without TLS too, which anyone on the way can read.
+                            type: boolean
+                    deny:
+                      description: Destinations that are closed, whatever egress allows.
+                      type: array
+                      maxItems: 64
+                      items:
+                        type: object
+                        x-kubernetes-validations: [*one-destination]
+                        properties:
+                          host:
+                            description: A host name, or "*." and a domain for every name below it.
+                            type: string
+                            maxLength: 253
+                            x-kubernetes-validations:
+                              - rule: >-
+                                  self.matches('^([*][.])?([\\w-]{1,63}[.])*[\\w-]{1,63}[.]?$')
+                                message: *host-message
+                              - *no-address
+                          cidr: *cidr
+                          ports: *rule-ports
                 readiness:
                   description: A probe that must pass once, after the hooks, for the sandbox to be Ready.
                   type: object
@@ -579,6 +650,24 @@ spec:
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       port: *port
+                      from:
+                        description: >-
+                          Who may connect through the Service. The default is the pods of the
+                          sandbox's own namespace. The gateway always may, with a token.
+                        type: array
+                        minItems: 1
+                        maxItems: 16
+                        items:
+                          type: object
+                          minProperties: 1
+                          maxProperties: 1
+                          properties:
+                            namespace:
+                              description: The pods of this namespace.
+                              type: string
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            cidr: *cidr
                 nodeSelector:
                   description: >-
                     Labels that its node must have. Without it, a fork or a claim has its source's.
@@ -611,7 +700,8 @@ spec:
                 secretInheritance:
                   description: >-
                     What to do if the source holds secrets, which a fork would copy with its memory.
-                    With deny the fork is rejected before the source is touched.
+                    With deny the fork is rejected before the source is touched. Only with inherit does
+                    a fork get the headers of the rules that it inherits.
                   type: string
                   x-kubernetes-validations:
                     - rule: self == oldSelf
@@ -781,6 +871,9 @@ spec:
                       properties:
                         reason: *reason
                         message: *message
+                credentialsVersion:
+                  description: Changes when the node has been given new values for its rules' headers.
+                  type: string
                 keepsDisk:
                   description: Its VM has stopped, and it can be restarted or made a Branch.
                   type: boolean

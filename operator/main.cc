@@ -140,6 +140,7 @@ int Main(int argc, char** argv) {
   app.add_option("--max-sandboxes", options.limits[0], "In each namespace");
   app.add_option("--max-cpus", options.limits[1], "Of all of a namespace's sandboxes");
   app.add_option("--max-memory", options.limits[2], "Of all of a namespace's sandboxes");
+  app.add_option("--max-egress", options.egress_limit, "What a namespace's rules may open");
   app.add_option("--sentinel-image", options.sentinels.image, "Has `sleep`; drains need it");
   app.add_option("--sentinel-pull-secret", options.sentinels.pull_secrets, "For that image");
   app.add_option("--sentinel-priority-class", options.sentinels.priority_class, "For those pods");

@@ -55,10 +55,13 @@ husk:
   cpuBaseline: host
   # Never seen outside a node, and must not overlap any network that guests are to reach.
   guestCIDR: 100.127.0.0/16
-  # Your pod, service and node ranges. Only a rule that lies within one opens it to a guest.
+  # All of your pod, service and node ranges. Only a rule that lies within one opens it to a guest.
+  # Without them, every private range is taken for the cluster's.
   clusterCIDRs: []
   # Closed to guests, whatever their rules.
   blockedCIDRs: []
+  # A ConfigMap in ramet-system whose ca.crt has private authorities of servers that get credentials.
+  proxyCAConfigMap: ""
   # HOST:PORT of registries that speak plain HTTP.
   insecureRegistries: []
   extraArgs: []
@@ -77,12 +80,14 @@ e2b:
     # The controller must pass on large bodies, long streams and WebSockets without buffering them.
     annotations: {}
 
-# For each namespace, unless its annotations ramet.dev/max-sandboxes, ramet.dev/max-cpus and
-# ramet.dev/max-memory say otherwise.
+# For each namespace, unless its annotations ramet.dev/max-sandboxes, ramet.dev/max-cpus,
+# ramet.dev/max-memory and ramet.dev/max-egress say otherwise.
 limits:
   sandboxes: unlimited
   cpus: unlimited
   memory: unlimited
+  # What its rules may open: unlimited, none, or a list such as "*.example.com:443 192.0.2.0/24".
+  egress: unlimited
 
 # How long a drain waits for a node's sandboxes and Branches to move. After that it goes ahead, and
 # whatever is left ends with the node. The default is a year, so in effect no drain loses anything.

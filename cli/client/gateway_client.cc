@@ -105,6 +105,11 @@ Result<Json> GatewayClient::Usage() const {
       TRY(SendToGateway(client_, RequestFor("/ramet.Sandbox/Usage", "application/json"))));
 }
 
+Result<Json> GatewayClient::Decisions() const {
+  return kube::ParseJson(
+      TRY(SendToGateway(client_, RequestFor("/ramet.Sandbox/Decisions", "application/json"))));
+}
+
 Result<> GatewayClient::Tunnel(int socket, std::stop_token stop) const {
   kube::Request request = RequestFor("/ramet.Sandbox/Errand", "application/octet-stream");
   request.headers.insert(request.headers.end(),

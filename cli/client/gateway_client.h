@@ -28,6 +28,7 @@ class GatewayClient {
   // The output of the sandbox's own command, or of its console.
   Result<> Logs(bool console, bool follow, const ProcessHooks& hooks) const;
   Result<kube::Json> Usage() const;
+  Result<kube::Json> Decisions() const;
   // Copies bytes both ways between `socket` and an upgraded connection to a helper in the guest.
   // Returns when either has closed.
   Result<> Tunnel(int socket, std::stop_token stop) const;

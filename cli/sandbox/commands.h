@@ -14,5 +14,6 @@ std::unique_ptr<Command> RollbackCommand();
 std::unique_ptr<Command> RestartCommand();
 std::unique_ptr<Command> TreeCommand();
 std::unique_ptr<Command> TopCommand();
+std::unique_ptr<Command> NetworkCommand();
 
 }  // namespace ramet::cli

@@ -85,6 +85,21 @@ Result<> AddEnvironment(const SandboxFlags& flags, Json& spec) {
   return {};
 }
 
+Result<> AddNetwork(const SandboxFlags& flags, Json& spec) {
+  const bool allows = flags.allow_internet || !flags.allow.empty();
+  if (flags.no_egress && allows) return Fail("give --allow or --no-egress, not both");
+  if (!flags.deny.empty() && !allows) return Fail("--deny needs --allow or --allow-internet");
+  if (flags.no_egress) spec["network"]["egress"] = Json::array();
+  if (flags.allow_internet) spec["network"]["egress"].push_back({{"host", "*"}});
+  for (const std::string& rule : flags.allow) {
+    spec["network"]["egress"].push_back(TRY(ParseRule(rule).In("--allow")));
+  }
+  for (const std::string& rule : flags.deny) {
+    spec["network"]["deny"].push_back(TRY(ParseRule(rule).In("--deny")));
+  }
+  return {};
+}
+
 Result<> AddMachine(const SandboxFlags& flags, Json& spec) {
   for (const auto& [name, value] :
        {std::pair("cpu", flags.cpu), {"memory", flags.memory}, {"disk", flags.disk}}) {
@@ -181,7 +196,7 @@ std::vector<Option> SandboxFlags::Options() {
       {"--disk", "SIZE", "By default the source's, or 4Gi", &disk},
       {"--restart", "POLICY", "Never, OnFailure or Always, for its command and its guest",
        &restart},
-      {"--inherit-secrets", "", "Allow the source's secrets into the fork", &inherit_secrets},
+      {"--inherit-secrets", "", "Give the fork its source's secrets and headers", &inherit_secrets},
       {"--identity", "MODE", "unique (the default), best-effort or preserve", &identity},
       {"--hook", "COMMAND", "Run it as root before the workload goes on; repeatable", &hooks},
       {"--signal-on-fork", "", "Send SIGUSR2 to the processes that handle it", &signal_on_fork},
@@ -191,6 +206,8 @@ std::vector<Option> SandboxFlags::Options() {
       {"--secret-env", "NAME=SECRET/KEY", "A variable from a Secret; repeatable", &secret_env},
       {"--secret-file", "PATH=SECRET/KEY", "A file from a Secret; repeatable", &secret_files},
       {"--allow", "HOST|CIDR[:PORT,...]", "Replaces the source's egress rules; repeatable", &allow},
+      {"--allow-internet", "", "The same, for all public names and addresses", &allow_internet},
+      {"--deny", "HOST|CIDR[:PORT,...]", "Leave it out of what those allow; repeatable", &deny},
       {"--no-egress", "", "Allow nothing out, whatever the source allows", &no_egress},
       {"--ttl", "TIME", "End it this long after it is Ready", &ttl},
       {"--idle-timeout", "TIME", "Suspend it when it has been idle for this long", &idle_timeout},
@@ -203,11 +220,7 @@ Result<Json> SandboxFlags::Spec() const {
   if (replicas)
     spec["replicas"] = TRY(ParseNumber(*replicas, "a number", 0, 1000).In("--replicas"));
   if (inherit_secrets) spec["secretInheritance"] = "inherit";
-  if (no_egress && !allow.empty()) return Fail("give --allow or --no-egress, not both");
-  if (no_egress) spec["network"]["egress"] = Json::array();
-  for (const std::string& rule : allow) {
-    spec["network"]["egress"].push_back(TRY(ParseRule(rule).In("--allow")));
-  }
+  TRY(AddNetwork(*this, spec));
   for (const std::string& text : ports) {
     const int port = TRY(ParsePort(text).In("--port"));
     spec["ports"].push_back({{"name", Cat("tcp-", port)}, {"port", port}});

@@ -34,6 +34,8 @@ struct SandboxFlags {
   std::vector<std::string> secret_env;
   std::vector<std::string> secret_files;
   std::vector<std::string> allow;
+  bool allow_internet = false;
+  std::vector<std::string> deny;
   bool no_egress = false;
   std::optional<std::string> ttl;
   std::optional<std::string> idle_timeout;

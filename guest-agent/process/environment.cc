@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "guest-agent/base/files.h"
+#include "guest-agent/base/log.h"
 #include "lib/base/fd.h"
 #include "lib/base/file.h"
 #include "lib/base/text.h"
@@ -67,6 +68,8 @@ Result<> Environment::SetSandbox(const agent::Setup& setup, uint32_t generation)
   TRY(Overwrite(root_ + "/run/ramet/name", setup.name() + "\n"));
   TRY(Overwrite(root_ + "/run/ramet/index", Cat(setup.index(), "\n")));
   TRY(Overwrite(root_ + "/run/ramet/generation", Cat(generation, "\n")));
+  // A guest whose disk is full can do without, and tries again in its next copy.
+  LogFailure(trust_.Install(setup.authority(), variables_).In("trust the namespace's authority"));
 
   if (setup.secret_files().empty()) return {};
   const User owner = TRY(FindUser(root_, user_));
@@ -99,6 +102,7 @@ Result<SpawnSpec> Environment::Prepare(const agent::ProcessConfig& config) const
   Variables variables = variables_;
   TRY(Merge(config.env(), variables));
   if (spec.user.uid == image_uid_) variables.insert(image_account_.begin(), image_account_.end());
+  trust_.AddVariables(variables);
   variables.try_emplace("HOME", spec.user.home);
   for (const char* name : {"USER", "LOGNAME"}) {
     if (!spec.user.name.empty()) variables.try_emplace(name, spec.user.name);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "guest-agent/process/spawn.h"
+#include "guest-agent/process/trust.h"
 #include "proto/agent.pb.h"
 
 namespace ramet::guest {
@@ -18,7 +19,7 @@ class Environment {
 
   Result<> SetImage(const agent::Boot& boot);
 
-  // Adds the sandbox's variables, and writes its secret files and the files of /run/ramet.
+  // Adds the sandbox's variables, and writes its secret files, its authority and /run/ramet.
   Result<> SetSandbox(const agent::Setup& setup, uint32_t generation);
 
   // Fills in what `config` leaves out, and looks its user up.
@@ -33,6 +34,7 @@ class Environment {
   void AddRedaction(std::string_view value, const std::string& name);
 
   std::string root_;
+  Trust trust_{root_};
   std::string user_;
   uid_t image_uid_ = 0;
   // The image's HOME, USER and LOGNAME, which aren't true of any other user.

@@ -2,6 +2,7 @@
 
 #include "guest-agent/base/log.h"
 #include "guest-agent/base/responses.h"
+#include "guest-agent/system/scrub.h"
 
 namespace ramet::guest {
 namespace {
@@ -56,6 +57,10 @@ void Server::Route(const Client& client, agent::Request request) {
     case agent::Request::kGrow:
     case agent::Request::kShutdown:
       lifecycle_calls_.push_back({client, std::move(request)});
+      break;
+    case agent::Request::kScrub:
+      LogFailure(ScrubFreeMemory());
+      client->FinishWithDone();
       break;
     case agent::Request::kWatch:
       Watch(client, request.watch());

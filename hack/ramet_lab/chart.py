@@ -45,7 +45,6 @@ def install() -> None:
         "stateDirectory": "/data/state",
         "preloadedImages": "/data/images",
         "insecureRegistries": [REGISTRY],
-        "clusterCIDRs": [layout.BRIDGE_CIDR, layout.POD_CIDR, layout.SERVICE_CIDR],
         "blockedCIDRs": [layout.BLOCKED_CIDR],
         "extraArgs": [f"--dns-server={layout.DNS_SERVER}", "--kernel-args=mitigations=off"],
     }

@@ -10,6 +10,7 @@ API_SERVER = STATE / "tls/api-server"
 ADMIN = STATE / "tls/admin"
 OPERATOR = STATE / "tls/operator"
 HUSK = STATE / "tls/husk"
+_RAMET_CA = STATE / "tls/ramet-ca"
 
 
 def _certificate(directory: Path, subject: str, *options: str | Path) -> None:
@@ -31,8 +32,13 @@ def _issue(authority: Path, directory: Path, subject: str, names: str) -> None:
     shutil.copy(authority / "tls.crt", directory / "ca.crt")
 
 
+def issue_to_server(directory: Path, *hosts: str) -> None:
+    """Husks' proxies trust it, and guests don't."""
+    _issue(_RAMET_CA, directory, "/CN=server", ",".join(f"DNS:{host}" for host in hosts))
+
+
 def create() -> None:
-    cluster, ramet = STATE / "tls/cluster-ca", STATE / "tls/ramet-ca"
+    cluster, ramet = STATE / "tls/cluster-ca", _RAMET_CA
     _certificate(cluster, "/CN=cluster-ca")
     _issue(
         cluster,

@@ -28,7 +28,8 @@ def _version(*files: str) -> str:
 
 
 def _husk_version() -> str:
-    return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio")
+    proxy = [f"bin/{path.name}" for path in build_directory().glob("bin/ramet-proxy")]
+    return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio", *proxy)
 
 
 def _version_file(name: str) -> Path:

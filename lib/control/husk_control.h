@@ -45,6 +45,9 @@ class HuskControl {
   virtual Result<Vm> Start(const StartRequest& request, const CallOptions& options) = 0;
   virtual Result<Empty> SetPorts(const SetPortsRequest& request, const CallOptions& options) = 0;
   virtual Result<Empty> SetEgress(const SetEgressRequest& request, const CallOptions& options) = 0;
+  virtual Result<Empty> SetCredentials(const SetCredentialsRequest& request,
+                                       const CallOptions& options) = 0;
+  virtual Result<Empty> SetNetwork(const NetworkSettings& request, const CallOptions& options) = 0;
   virtual Result<Empty> SetFence(const SetFenceRequest& request, const CallOptions& options) = 0;
   virtual Result<Attempt> Suspend(const SuspendRequest& request, const CallOptions& options) = 0;
   virtual Result<Attempt> Resume(const ResumeRequest& request, const CallOptions& options) = 0;

@@ -7,6 +7,7 @@ namespace {
 
 constexpr const char* kAddress = "ramet.dev/address";
 constexpr const char* kProblem = "ramet.dev/problem";
+constexpr const char* kWarning = "ramet.dev/warning";
 constexpr const char* kCpus = "ramet.dev/cpus";
 constexpr const char* kMemoryBytes = "ramet.dev/memory-bytes";
 
@@ -25,6 +26,7 @@ Json EncodeHuskLease(const HuskLease& lease) {
   metadata["annotations"][kCpus] = Cat(lease.cpus);
   metadata["annotations"][kMemoryBytes] = Cat(lease.memory_bytes);
   if (!lease.problem.empty()) metadata["annotations"][kProblem] = lease.problem;
+  if (!lease.warning.empty()) metadata["annotations"][kWarning] = lease.warning;
   Json& spec = object["spec"];
   spec["holderIdentity"] = lease.node_name;
   spec["leaseDurationSeconds"] = lease.duration.count();
@@ -46,6 +48,7 @@ Result<HuskLease> ParseHuskLease(const Json& object) {
   lease.address = StringAt(annotations, {kAddress});
   if (lease.address.empty()) return Fail("Lease ", name, " has no annotation ", kAddress);
   lease.problem = StringAt(annotations, {kProblem});
+  lease.warning = StringAt(annotations, {kWarning});
   lease.cpus = std::min<uint64_t>(TRY(number(kCpus)), UINT32_MAX);
   lease.memory_bytes = TRY(number(kMemoryBytes));
   lease.renewed =

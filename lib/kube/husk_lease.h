@@ -25,6 +25,8 @@ struct HuskLease {
   std::chrono::seconds duration{40};
   // Why the node takes no sandboxes, or empty.
   std::string problem;
+  // What is amiss, though it takes them.
+  std::string warning;
 
   bool operator==(const HuskLease&) const = default;
 };

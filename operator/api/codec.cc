@@ -23,7 +23,6 @@ concept Is = std::same_as<std::remove_const_t<T>, Struct>;
 
 void Fields(Is<Named> auto& v, auto field) { field("name", v.name); }
 void Fields(Is<Variable::From> auto& v, auto field) { field("secretKeyRef", v.secret); }
-void Fields(Is<Network> auto& v, auto field) { field("egress", v.egress); }
 void Fields(Is<Readiness::Exec> auto& v, auto field) { field("command", v.command); }
 
 void Fields(Is<SecretKey> auto& v, auto field) {
@@ -38,9 +37,15 @@ void Fields(Is<Source> auto& v, auto field) {
   field("fromPool", v.from_pool);
 }
 
+void Fields(Is<Port::Client> auto& v, auto field) {
+  field("namespace", v.ns);
+  field("cidr", v.cidr);
+}
+
 void Fields(Is<Port> auto& v, auto field) {
   field("name", v.name);
   field("port", v.port);
+  field("from", v.from);
 }
 
 void Fields(Is<Resources> auto& v, auto field) {
@@ -67,10 +72,23 @@ void Fields(Is<Volume> auto& v, auto field) {
   field("forkPolicy", v.fork_policy);
 }
 
+void Fields(Is<Network::Header> auto& v, auto field) {
+  field("name", v.name);
+  field("prefix", v.prefix);
+  field("secretKeyRef", v.secret);
+}
+
 void Fields(Is<Network::Rule> auto& v, auto field) {
   field("host", v.host);
   field("cidr", v.cidr);
   field("ports", v.ports);
+  field("headers", v.headers);
+  field("allowPlainHTTP", v.allow_plain_http);
+}
+
+void Fields(Is<Network> auto& v, auto field) {
+  field("egress", v.egress);
+  field("deny", v.deny);
 }
 
 void Fields(Is<Endpoint> auto& v, auto field) {
@@ -234,6 +252,7 @@ void Fields(Is<Status> auto& v, auto field) {
   field("nodeSelector", v.node_selector);
   field("tokenSecretName", v.token_secret_name);
   field("holdsSecrets", v.holds_secrets);
+  field("credentialsVersion", v.credentials_version);
   field("exitCode", v.exit_code);
   field("restartCount", v.restart_count);
   field("reboot", v.reboot);
@@ -386,8 +405,11 @@ Json Encode(const BranchSpec& spec) { return Write(spec); }
 Json Encode(const BranchStatus& status) { return Write(status); }
 Json Encode(const Spec& spec) { return Write(spec); }
 Json Encode(const Status& status) { return Write(status); }
-// With `egress` even if it is empty, so that as a merge patch it replaces the old rules.
-Json Encode(const Network& network) { return {{"egress", Write(network.egress)}}; }
+// With both lists even if they are empty, so that as a merge patch it replaces the old rules.
+Json Encode(const Network& network) {
+  return {{"egress", Write(network.egress)},
+          {"deny", network.deny.empty() ? Json() : Write(network.deny)}};
+}
 
 std::string TemplateName(const Pool& pool) {
   return Cat(pool.name, "-template-", Sha256(kube::Serialize(Encode(pool.builder))).substr(0, 8));

@@ -59,21 +59,41 @@ struct Volume {
 };
 
 struct Network {
+  struct Header {
+    std::string name;
+    std::string prefix;
+    SecretKey secret;
+    bool operator==(const Header&) const = default;
+  };
   struct Rule {
     std::string host;
     std::string cidr;
     std::vector<int64_t> ports;
+    std::vector<Header> headers;
+    bool allow_plain_http = false;
     bool operator==(const Rule&) const = default;
   };
   std::vector<Rule> egress;
+  std::vector<Rule> deny;
   bool operator==(const Network&) const = default;
 };
 
 struct Port {
+  struct Client {
+    std::string ns;
+    std::string cidr;
+    bool operator==(const Client&) const = default;
+  };
   std::string name;
   int64_t port = 0;
+  std::vector<Client> from;
   bool operator==(const Port&) const = default;
 };
+
+// For a port of a sandbox in `ns`.
+inline std::vector<Port::Client> ClientsNamedBy(const Port& port, const std::string& ns) {
+  return port.from.empty() ? std::vector<Port::Client>{{.ns = ns}} : port.from;
+}
 
 struct Endpoint {
   int64_t port = 0;

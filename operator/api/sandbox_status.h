@@ -115,6 +115,7 @@ struct Status : CommonStatus {
   Labels node_selector;
   std::string token_secret_name;
   bool holds_secrets = false;
+  std::string credentials_version;
   std::optional<int64_t> exit_code;
   std::optional<int64_t> restart_count;
   std::optional<Reboot> reboot;

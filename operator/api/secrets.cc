@@ -13,6 +13,15 @@ std::vector<SecretKey> GuestSecrets(const Spec& spec) {
   return keys;
 }
 
+std::vector<SecretKey> HeaderSecrets(const Spec& spec) {
+  std::vector<SecretKey> keys;
+  for (const Network network = spec.network.value_or(Network{});
+       const Network::Rule& rule : network.egress) {
+    for (const Network::Header& header : rule.headers) keys.push_back(header.secret);
+  }
+  return keys;
+}
+
 std::vector<SecretKey> RegistrySecrets(const std::vector<Named>& names) {
   std::vector<SecretKey> keys;
   for (const auto& [name] : names) keys.push_back({name, kDockerConfigKey});

@@ -17,6 +17,8 @@ inline constexpr const char* kDockerConfigKey = ".dockerconfigjson";
 
 // The keys whose values enter the guest. Pull secrets don't.
 std::vector<SecretKey> GuestSecrets(const Spec& spec);
+// Those of its own rules' headers, which don't either.
+std::vector<SecretKey> HeaderSecrets(const Spec& spec);
 // The keys that hold these pull secrets' credentials.
 std::vector<SecretKey> RegistrySecrets(const std::vector<Named>& names);
 // Whether a copy of this sandbox would hold secrets, its own or inherited.

@@ -1,1 +1,1 @@
-ramet_library(op_certificates DEPS kube rpc OpenSSL::Crypto)
+ramet_library(op_certificates DEPS kube rpc x509)

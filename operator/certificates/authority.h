@@ -7,15 +7,11 @@
 #include <vector>
 
 #include "lib/kube/values.h"
+#include "lib/x509/x509.h"
 
 namespace ramet::op {
 
-// In PEM.
-struct Credential {
-  std::string certificate;
-  std::string key;
-  bool operator==(const Credential&) const = default;
-};
+using x509::Credential;
 
 // `lifetime` is that of the certificates that they sign.
 struct Authorities {

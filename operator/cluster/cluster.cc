@@ -32,6 +32,11 @@ std::vector<std::string> IndexTerms(const Sandbox& sandbox) {
     terms.push_back(Cat("pool/", sandbox.ns, "/", pool->name));
     terms.push_back(Cat("branch/", sandbox.ns, "/", sandbox.status.branch));
   }
+  for (const Port& port : sandbox.spec.ports) {
+    for (const Port::Client& client : ClientsNamedBy(port, sandbox.ns)) {
+      if (std::ranges::count(terms, "open/" + client.ns) == 0) terms.push_back("open/" + client.ns);
+    }
+  }
   return terms;
 }
 
@@ -95,8 +100,16 @@ Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
               .on_error = LogError}),
       namespaces_(client, {.resource = kube::kNamespaces, .metadata_only = true},
                   {.on_change =
-                       [deleted = hooks.on_namespace_deleted](const auto&, const auto& after) {
-                         if (deleted && (!after || after->deleting)) deleted();
+                       [hooks](const auto& before, const auto& after) {
+                         if (hooks.on_namespace_deleted && (!after || after->deleting))
+                           hooks.on_namespace_deleted();
+                         const auto annotations_of = [](const auto& ns) {
+                           return ns ? Labels(ns->annotations.begin(), ns->annotations.end())
+                                     : Labels();
+                         };
+                         if (hooks.on_namespace_annotations &&
+                             annotations_of(before) != annotations_of(after))
+                           hooks.on_namespace_annotations();
                        },
                    .on_error = LogError}) {}
 
@@ -131,6 +144,10 @@ std::vector<SandboxPtr> Cluster::OwnedBy(const kube::Object& owner) const {
 
 std::vector<SandboxPtr> Cluster::WaitingFor(const Sandbox& source) const {
   return sandboxes_.Find("source/" + source.key());
+}
+
+std::vector<SandboxPtr> Cluster::OpenTo(const std::string& ns) const {
+  return sandboxes_.Find("open/" + ns);
 }
 
 BranchPtr Cluster::BranchWithUid(const std::string& uid) const {
@@ -185,6 +202,16 @@ Result<> Cluster::CreateCheckpoint(const Sandbox& sandbox, const std::string& na
 std::string Cluster::NamespaceAnnotation(const std::string& ns, const char* name) const {
   const auto found = namespaces_.Get(ns);
   return std::string(found ? found->Annotation(name) : "");
+}
+
+Labels Cluster::NamespacesAnnotated(const char* name) const {
+  Labels values;
+  for (const auto& ns : namespaces_.All()) {
+    for (const auto& [key, value] : ns->annotations) {
+      if (key == name) values[ns->name] = value;
+    }
+  }
+  return values;
 }
 
 Result<PoolPtr> Cluster::WriteStatus(const Pool& pool, const PoolStatus& status) {

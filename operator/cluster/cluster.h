@@ -23,6 +23,7 @@ class Cluster {
     std::function<void(const BranchPtr& before, const BranchPtr& after)> on_branch;
     std::function<void(const PoolPtr& before, const PoolPtr& after)> on_pool;
     std::function<void()> on_namespace_deleted;
+    std::function<void()> on_namespace_annotations;
   };
 
   Cluster(const kube::Client& client, const Hooks& hooks);
@@ -39,6 +40,9 @@ class Cluster {
   std::vector<SandboxPtr> OwnedBy(const kube::Object& owner) const;
   // The forks of it that haven't been captured yet.
   std::vector<SandboxPtr> WaitingFor(const Sandbox& source) const;
+
+  // Those whose spec opens a port to the pods of that namespace.
+  std::vector<SandboxPtr> OpenTo(const std::string& ns) const;
 
   BranchPtr GetBranch(const std::string& key) const { return branches_.Get(key); }
   BranchPtr BranchWithUid(const std::string& uid) const;
@@ -60,6 +64,8 @@ class Cluster {
 
   // Empty if the namespace has no such annotation.
   std::string NamespaceAnnotation(const std::string& ns, const char* name) const;
+  // Its value in each namespace that has it.
+  Labels NamespacesAnnotated(const char* name) const;
 
   // These five fail with a conflict if the object is out of date.
   Result<PoolPtr> WriteStatus(const Pool& pool, const PoolStatus& status);

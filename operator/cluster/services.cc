@@ -27,7 +27,7 @@ Json NewObject(const kube::Resource& resource, const char* kind, const std::stri
 
 Json Encode(const std::vector<Port>& ports) {
   Json list;
-  for (const auto& [name, port] : ports) list.push_back({{"name", name}, {"port", port}});
+  for (const Port& port : ports) list.push_back({{"name", port.name}, {"port", port.port}});
   return list;
 }
 

@@ -15,9 +15,11 @@ namespace {
 constexpr const char* kTakeOverKey = "take-over";
 constexpr const char* kSweepKey = "sweep";
 constexpr const char* kSentinelsKey = "sentinels";
+constexpr const char* kNodesKey = "nodes";
 // These go before the keys of the other kinds. No namespace has a colon.
 constexpr std::string_view kBranchPrefix = "branch:";
 constexpr std::string_view kPoolPrefix = "pool:";
+constexpr std::string_view kNodePrefix = "node:";
 // For work that many changes bring on, and that nobody is waiting for.
 constexpr std::chrono::milliseconds kDebounce{250};
 constexpr std::chrono::seconds kLongestRetry{30};
@@ -40,7 +42,8 @@ Controller::Controller(const kube::Client& client, const Options& options, Diale
       cluster_(client, {.on_sandbox = std::bind_front(&Controller::OnSandbox, this),
                         .on_branch = std::bind_front(&Controller::OnBranch, this),
                         .on_pool = std::bind_front(&Controller::OnPool, this),
-                        .on_namespace_deleted = [this] { SweepSoon(); }}),
+                        .on_namespace_deleted = [this] { SweepSoon(); },
+                        .on_namespace_annotations = [this] { topology_.Invalidate(); }}),
       nodes_(client, options.lease_namespace, std::move(dialer),
              {.on_change =
                   [this](const std::string& id) {
@@ -49,7 +52,8 @@ Controller::Controller(const kube::Client& client, const Options& options, Diale
                   },
               .on_connection = [this] { EnqueueAll(); },
               .on_templates = [this] { SweepSoon(); },
-              .term = [this] { return Term(); }}),
+              .term = [this] { return Term(); },
+              .on_ranges = [this] { topology_.Invalidate(); }}),
       tokens_(client, [this](const std::string& uid) { OnUid(uid); }),
       keys_(client),
       events_(client),
@@ -58,6 +62,9 @@ Controller::Controller(const kube::Client& client, const Options& options, Diale
           client, options.lease_namespace, options.sentinels, nodes_,
           [this](bool drain) { drain ? EnqueueAll() : queue_.AddAfter(kSentinelsKey, kDebounce); }),
       services_(client, [this](const std::string& uid) { OnUid(uid); }),
+      topology_(client, cluster_, nodes_, options.egress_limit, [this] { queue_.Add(kNodesKey); }),
+      egress_secrets_(client, cluster_, std::bind_front(&Controller::OnSecret, this)),
+      pods_(client, std::bind_front(&Controller::OnPods, this)),
       election_(client, {kube::kLeases, options.lease_namespace, kLeaderLease}, options.identity,
                 {.on_elected =
                      [this] {
@@ -73,6 +80,8 @@ Result<> Controller::Start(Deadline deadline) {
   TRY(services_.Start(deadline));
   TRY(sentinels_.Start(deadline));
   TRY(nodes_.Start(deadline));
+  TRY(topology_.Start(deadline));
+  TRY(egress_secrets_.Start(deadline));
   election_.Start();
   for (size_t i = 0; i < queue_.workers(); ++i) Detach([this] { Work(); });
   return {};
@@ -138,7 +147,31 @@ void Controller::OnUid(const std::string& uid) {
   }
 }
 
+void Controller::OnSecret(const std::string& ns, const std::string& name) {
+  for (const HuskClientPtr& node : nodes_.All()) {
+    for (const HuskClient::Inventory held = node->List(); const auto& observed : held.vms) {
+      const husk::Vm& vm = observed->vm;
+      if (vm.ref().ns() == ns &&
+          std::ranges::count(vm.headers(), name, &husk::Egress::Header::secret) > 0)
+        OnUid(vm.ref().id());
+    }
+  }
+}
+
+void Controller::OnPods(const std::string& ns) {
+  for (const SandboxPtr& sandbox : cluster_.OpenTo(ns)) {
+    queue_.AddAfter(sandbox->key(), kDebounce);
+    for (const SandboxPtr& child : cluster_.OwnedBy(*sandbox))
+      queue_.AddAfter(child->key(), kDebounce);
+  }
+}
+
+void Controller::EnqueueNodes() {
+  for (const HuskClientPtr& node : nodes_.All()) queue_.Add(Cat(kNodePrefix, node->name()));
+}
+
 void Controller::EnqueueAll() {
+  queue_.Add(kNodesKey);
   for (const SandboxPtr& sandbox : cluster_.All()) queue_.Add(sandbox->key());
   for (const BranchPtr& branch : cluster_.AllBranches())
     queue_.Add(Cat(kBranchPrefix, branch->key()));
@@ -203,6 +236,10 @@ Result<Requeue> Controller::Process(const std::string& key) {
     if (TRY(Sweep(deps_))) requeue = kPollInterval;
   } else if (key == kSentinelsKey) {
     if (TRY(sentinels_.Sync())) requeue = kPollInterval;
+  } else if (key == kNodesKey) {
+    EnqueueNodes();
+  } else if (key.starts_with(kNodePrefix)) {
+    TRY(topology_.Sync(*nodes_.Get(key.substr(kNodePrefix.size()))));
   } else if (key.starts_with(kPoolPrefix)) {
     const PoolPtr pool = cluster_.GetPool(key.substr(kPoolPrefix.size()));
     if (pool) requeue = TRY(Reconcile(deps_, *pool));

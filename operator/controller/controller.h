@@ -32,6 +32,9 @@ class Controller {
   void OnOwned(const kube::Object& object);
   // Enqueues the object with this UID, or the sweep if there is none.
   void OnUid(const std::string& uid);
+  void OnSecret(const std::string& ns, const std::string& name);
+  void OnPods(const std::string& ns);
+  void EnqueueNodes();
   void EnqueueAll();
   void SweepSoon();
   // If more than one node has the VM of this UID.
@@ -58,8 +61,11 @@ class Controller {
   Quotas quotas_;
   Sentinels sentinels_;
   Services services_;
-  const Dependencies deps_{cluster_, nodes_,  tokens_,    keys_,
-                           events_,  quotas_, sentinels_, services_};
+  Topology topology_;
+  EgressSecrets egress_secrets_;
+  Pods pods_;
+  const Dependencies deps_{cluster_,   nodes_,    tokens_,   keys_,           events_, quotas_,
+                           sentinels_, services_, topology_, egress_secrets_, pods_};
   kube::Election election_;
 };
 

@@ -10,6 +10,7 @@ struct Options {
 
   std::string identity;
   Quotas::Limits limits = {"unlimited", "unlimited", "unlimited"};
+  std::string egress_limit = "unlimited";
   SentinelOptions sentinels;
   // How many of one namespace's objects are reconciled at once. A worker spends its time waiting
   // for the API server; slow calls to husks don't take one.

@@ -1,9 +1,11 @@
 // Connect's calls to a sandbox, with one reply or a stream of them.
 
+#include <arpa/inet.h>
 #include <httplib.h>
 
 #include <nlohmann/json.hpp>
 
+#include "lib/control/egress.h"
 #include "lib/http/connect.h"
 #include "operator/gateway/exchange.h"
 #include "operator/gateway/filesystem.h"
@@ -73,6 +75,23 @@ ConnectResult<> Serve(const Exchange& exchange, const Target& target, agent::Req
   return {};
 }
 
+kube::Json EncodeDecision(const husk::Decision& decision) {
+  kube::Json json{
+      {"verdict", husk::VerdictName(decision.verdict())},
+      {"protocol", decision.protocol()},
+      {"count", decision.count()},
+      {"time", kube::FormatTime(kube::Time(std::chrono::nanoseconds(decision.at_unix_ns())))}};
+  if (!decision.name().empty()) json["host"] = decision.name();
+  if (const uint32_t address = htonl(decision.address()); address != 0) {
+    std::array<char, INET_ADDRSTRLEN> text{};
+    json["address"] = inet_ntop(AF_INET, &address, text.data(), text.size());
+  }
+  if (decision.port() != 0) json["port"] = decision.port();
+  if (!decision.reason().empty()) json["reason"] = decision.reason();
+  if (!decision.rule().empty()) json["rule"] = decision.rule();
+  return json;
+}
+
 }  // namespace
 
 ConnectResult<> ServeProcess(const Exchange& exchange) {
@@ -113,6 +132,19 @@ ConnectResult<> ServeUsage(const Exchange& exchange) {
                                   {"sharedBytes", used->shared_bytes()},
                                   {"shareBytes", used->share_bytes()},
                                   {"diskBytes", used->disk_bytes()}}));
+  return {};
+}
+
+ConnectResult<> ServeDecisions(const Exchange& exchange) {
+  const Target target = TRY(exchange.Authorize());
+  if (target.node->capacity().revision() < husk::NETWORK_POLICY)
+    return ConnectError{"unimplemented",
+                        "its node's husk is too old to list decisions; upgrade it"};
+  const Result<husk::Decisions> found = target.node->data().ListDecisions(target.call.ref());
+  if (!found) return ToConnectError(found.error());
+  kube::Json decisions = kube::Json::array();
+  for (const husk::Decision& each : found->decisions()) decisions.push_back(EncodeDecision(each));
+  exchange.Reply(kube::Serialize({{"decisions", decisions}}));
   return {};
 }
 

@@ -38,7 +38,7 @@ struct Exchange {
   const ClusterView& view;
   const httplib::Request& request;
   httplib::Response& response;
-  // Null unless it is a POST with a body.
+  // Null unless it is a POST or a PUT with a body.
   const httplib::ContentReader* reader = nullptr;
   // The memory that its body takes, which counts as its namespace's.
   mutable std::vector<std::shared_ptr<void>> held;
@@ -76,6 +76,7 @@ ConnectResult<> ServeProcess(const Exchange& exchange);
 ConnectResult<> ServeFilesystem(const Exchange& exchange);
 ConnectResult<> ServeLogs(const Exchange& exchange);
 ConnectResult<> ServeUsage(const Exchange& exchange);
+ConnectResult<> ServeDecisions(const Exchange& exchange);
 // In branches.cc.
 ConnectResult<> ServeBranch(const Exchange& exchange);
 // In files.cc.

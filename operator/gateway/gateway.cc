@@ -67,6 +67,7 @@ ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
       {"POST /process.Process/", ServeProcess},
       {"POST /filesystem.Filesystem/", ServeFilesystem},
       {"POST /ramet.Branch/", ServeBranch},
+      {"POST /ramet.Sandbox/Decisions", ServeDecisions},
       {"POST /ramet.Sandbox/Errand", ServeErrand},
       {"POST /ramet.Sandbox/Logs", ServeLogs},
       {"POST /ramet.Sandbox/Usage", ServeUsage}};
@@ -101,17 +102,19 @@ Error ServeGateway(const ClusterView& view, const e2b::Api* api, const std::stri
           const bool has_body = request.get_header_value_u64("Content-Length") > 0 ||
                                 request.has_header("Transfer-Encoding");
           // Only a route's handler is given a body to read.
-          if (request.method == "POST" && has_body && exchange.Port() == kAgentPort &&
-              request.path.size() <= kMaxPathBytes) {
+          if ((request.method == "POST" || request.method == "PUT") && has_body &&
+              exchange.Port() == kAgentPort && request.path.size() <= kMaxPathBytes) {
             return httplib::Server::HandlerResponse::Unhandled;
           }
           serve(exchange);
           return httplib::Server::HandlerResponse::Handled;
         });
-    server.Post(".*", [&](const httplib::Request& request, httplib::Response& response,
-                          const httplib::ContentReader& reader) {
+    const auto serve_with_body = [&](const httplib::Request& request, httplib::Response& response,
+                                     const httplib::ContentReader& reader) {
       serve({view, request, response, &reader});
-    });
+    };
+    server.Post(".*", serve_with_body);
+    server.Put(".*", serve_with_body);
   });
 }
 

@@ -155,6 +155,14 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
                                 const husk::CallOptions& options) override {
     return Unary(&Stub::SetEgress, request, options);
   }
+  Result<husk::Empty> SetCredentials(const husk::SetCredentialsRequest& request,
+                                     const husk::CallOptions& options) override {
+    return Unary(&Stub::SetCredentials, request, options);
+  }
+  Result<husk::Empty> SetNetwork(const husk::NetworkSettings& request,
+                                 const husk::CallOptions& options) override {
+    return Unary(&Stub::SetNetwork, request, options);
+  }
   Result<husk::Empty> SetFence(const husk::SetFenceRequest& request,
                                const husk::CallOptions& options) override {
     return Unary(&Stub::SetFence, request, options);
@@ -220,6 +228,9 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
   }
   Result<husk::Footprint> Measure(const husk::Ref& ref) override {
     return Unary(&Stub::Measure, ref, {After(kLongCallTimeout)});
+  }
+  Result<husk::Decisions> ListDecisions(const husk::Ref& ref) override {
+    return Unary(&Stub::ListDecisions, ref, {After(kShortCallTimeout)});
   }
   Result<husk::Difference> Diff(const husk::DiffRequest& request) override {
     return Unary(&Stub::DiffBranches, request, {After(kLongCallTimeout)});

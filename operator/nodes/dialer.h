@@ -24,6 +24,7 @@ class HuskData {
   virtual std::unique_ptr<AgentStream> Converse(const husk::CallRequest& request,
                                                 Deadline deadline) = 0;
   virtual Result<husk::Footprint> Measure(const husk::Ref& ref) = 0;
+  virtual Result<husk::Decisions> ListDecisions(const husk::Ref& ref) = 0;
   virtual Result<husk::Difference> Diff(const husk::DiffRequest& request) = 0;
   virtual Result<husk::Chunk> ReadBlob(const husk::ReadBlobRequest& request) = 0;
   virtual Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request) = 0;

@@ -57,6 +57,8 @@ class HuskClient {
     std::function<void()> on_templates;
     // This operator's term as the leader, or zero. Only a leader's calls are admitted.
     std::function<uint64_t()> term;
+    // For Nodes: what its Ranges gives may have changed.
+    std::function<void()> on_ranges;
   };
 
   // Cached reports are immutable and shared.
@@ -82,6 +84,8 @@ class HuskClient {
   const std::string& address() const;
   // While it isn't, the cache has what the husk last reported.
   bool connected() const;
+  // That of its latest watch. A husk that restarts has another.
+  std::string session() const;
   // When a node that isn't connected counts as lost.
   Deadline lost_at() const;
   void WaitUntilConnected(Deadline deadline) const;
@@ -103,11 +107,14 @@ class HuskClient {
 
   // Returns once FindVm finds it, so that from then on its absence means that it is lost.
   Result<> Start(const husk::StartRequest& request);
-  // These three likewise return once the cache shows their effect.
+  // These four likewise return once the cache shows their effect.
+  Result<> SetCredentials(const husk::SetCredentialsRequest& request);
   Result<> SetFence(const husk::SetFenceRequest& request);
   Result<> SetPorts(const husk::SetPortsRequest& request);
   Result<> KeepPool(const husk::KeepPoolRequest& request);
+  // And this once it shows any headers that the rules set.
   Result<> SetEgress(const husk::SetEgressRequest& request);
+  Result<> SetNetwork(const husk::NetworkSettings& settings);
   Result<> DropTemplates(const std::string& ns);
   Result<> Retire();
 

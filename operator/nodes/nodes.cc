@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/base/log.h"
+#include "operator/api/addresses.h"
 
 namespace ramet::op {
 
@@ -16,6 +17,9 @@ Nodes::KubeNode::KubeNode(const kube::Json& json)
     ready |= kube::StringAt(condition, {"type"}) == "Ready" &&
              kube::StringAt(condition, {"status"}) == "True";
   }
+  AppendIpv4(kube::At(json, {"spec", "podCIDRs"}), ranges);
+  for (const kube::Json& each : kube::At(json, {"status", "addresses"}))
+    AppendIpv4(kube::At(each, {"address"}), ranges);
 }
 
 Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace, Dialer dialer,
@@ -31,15 +35,19 @@ Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace, Dia
                    },
                .on_error = LogError}),
       kube_nodes_(client, {.resource = kube::kNodes},
-                  {.on_change =
-                       [this](const auto& before, const auto& after) {
-                         if (!before) return;
-                         if (!after || before->cordoned != after->cordoned ||
-                             before->ready != after->ready || before->labels != after->labels) {
-                           hooks_.on_connection();
-                         }
-                       },
+                  {.on_change = [this](const auto& before,
+                                       const auto& after) { OnNode(before.get(), after.get()); },
                    .on_error = LogError}) {}
+
+void Nodes::OnNode(const KubeNode* before, const KubeNode* after) const {
+  const bool stays = before != nullptr && after != nullptr;
+  if (hooks_.on_ranges && (!stays || before->ranges != after->ranges)) hooks_.on_ranges();
+  if (before == nullptr) return;
+  if (!stays || before->cordoned != after->cordoned || before->ready != after->ready ||
+      before->labels != after->labels) {
+    hooks_.on_connection();
+  }
+}
 
 Result<> Nodes::Start(Deadline deadline) {
   leases_.Start();
@@ -149,6 +157,13 @@ bool Nodes::Matches(const std::string& name, const Labels& selector) const {
   return std::ranges::all_of(selector, [&](const auto& wanted) {
     return host && std::ranges::count(host->labels, std::pair(wanted.first, wanted.second)) > 0;
   });
+}
+
+std::vector<std::string> Nodes::Ranges() const {
+  std::vector<std::string> ranges;
+  for (const auto& host : kube_nodes_.All())
+    std::ranges::copy(host->ranges, std::back_inserter(ranges));
+  return ranges;
 }
 
 kube::Cache<>::Pointer Nodes::LeaseOf(const std::string& name) const {

@@ -48,6 +48,8 @@ class Nodes {
   // Whether people or an autoscaler have closed it to new work.
   bool IsCordoned(const std::string& name) const;
   bool Matches(const std::string& name, const Labels& selector) const;
+  // The addresses of all Nodes, with or without a husk, and their pods' ranges.
+  std::vector<std::string> Ranges() const;
   // Null if it has none.
   kube::Cache<>::Pointer LeaseOf(const std::string& name) const;
 
@@ -65,8 +67,10 @@ class Nodes {
     explicit KubeNode(const kube::Json& json);
     bool cordoned = false;
     bool ready = false;
+    std::vector<std::string> ranges;
   };
 
+  void OnNode(const KubeNode* before, const KubeNode* after) const;
   void AwaitHusks() const;
   void OnLease(const kube::HuskLeaseObject& lease);
   void OnLeaseDeleted(const kube::Object& lease);

@@ -42,19 +42,31 @@ husk::Shape MakeShape(const Spec& spec) {
   return shape;
 }
 
+husk::Egress::Rule MakeRule(const Network::Rule& given) {
+  husk::Egress::Rule rule;
+  if (given.host.empty()) {
+    rule.set_cidr(given.cidr);
+  } else {
+    std::string& host = *rule.mutable_host();
+    for (const unsigned char letter : given.host) host += static_cast<char>(std::tolower(letter));
+    if (host.ends_with('.')) host.pop_back();
+  }
+  for (const int64_t port : given.ports) rule.add_ports(port);
+  for (const auto& [name, prefix, secret] : given.headers) {
+    husk::Egress::Header& header = *rule.add_headers();
+    header.set_name(name);
+    header.set_prefix(prefix);
+    header.set_secret(secret.name);
+    header.set_key(secret.key);
+  }
+  rule.set_plain_http(given.allow_plain_http);
+  return rule;
+}
+
 husk::Egress MakeEgress(const Network& network) {
   husk::Egress egress;
-  for (const Network::Rule& given : network.egress) {
-    husk::Egress::Rule& rule = *egress.add_rules();
-    if (given.host.empty()) {
-      rule.set_cidr(given.cidr);
-    } else {
-      std::string& host = *rule.mutable_host();
-      for (const unsigned char letter : given.host) host += static_cast<char>(std::tolower(letter));
-      if (host.ends_with('.')) host.pop_back();
-    }
-    for (const int64_t port : given.ports) rule.add_ports(port);
-  }
+  for (const Network::Rule& rule : network.egress) *egress.add_rules() = MakeRule(rule);
+  for (const Network::Rule& rule : network.deny) *egress.add_deny() = MakeRule(rule);
   return egress;
 }
 
@@ -196,6 +208,7 @@ Result<husk::StartRequest> MakeStartRequest(const Sandbox& sandbox, const Secret
   *request.mutable_ref() = RefOf(sandbox);
   *request.mutable_setup() = TRY(MakeSetup(sandbox, secrets));
   request.set_gives_secrets(!GuestSecrets(spec).empty());
+  request.set_inherits_headers(spec.secret_inheritance == "inherit");
   if (spec.network) *request.mutable_egress() = MakeEgress(*spec.network);
   if (spec.rate_limits) *request.mutable_rate_limits() = TRY(MakeRateLimits(*spec.rate_limits));
   if (!spec.source.image.empty()) {
@@ -218,6 +231,8 @@ Result<husk::StartRequest> MakeFailoverRequest(const Sandbox& sandbox, const Bra
   request.mutable_setup()->set_identity(agent::PRESERVE);
   request.mutable_setup()->set_signal_on_fork(spec.signal_on_fork);
   request.set_gives_secrets(HoldsSecrets(sandbox));
+  // A checkpoint has those that it had itself.
+  request.set_inherits_headers(true);
   if (auto egress = OwnEgress(spec, /*from_checkpoint=*/true)) *request.mutable_egress() = *egress;
   if (spec.rate_limits) *request.mutable_rate_limits() = TRY(MakeRateLimits(*spec.rate_limits));
   request.mutable_failover()->set_count(FailoversSoFar(sandbox.status) + 1);
@@ -231,6 +246,15 @@ husk::SetEgressRequest MakeEgressRequest(const Sandbox& sandbox) {
   if (auto egress = OwnEgress(sandbox.spec, sandbox.status.failover.has_value()))
     *request.mutable_egress() = *egress;
   return request;
+}
+
+husk::Revision RevisionFor(const husk::Egress& egress) {
+  const auto is_recent = [](const husk::Egress::Rule& rule) {
+    return rule.host() == "*" || !rule.headers().empty();
+  };
+  return !egress.deny().empty() || std::ranges::any_of(egress.rules(), is_recent)
+             ? husk::NETWORK_POLICY
+             : husk::FIRST_RELEASE;
 }
 
 std::string InstantOf(const husk::ForkPoint& fork_point) {

@@ -16,6 +16,8 @@ Result<husk::StartRequest> MakeStartRequest(const Sandbox& sandbox, const Secret
 // For a VM that takes the place of one that has run. It lacks only its Branch.
 Result<husk::StartRequest> MakeFailoverRequest(const Sandbox& sandbox, const Branch& checkpoint);
 husk::SetEgressRequest MakeEgressRequest(const Sandbox& sandbox);
+// The earliest husk that would hold a guest to these rules.
+husk::Revision RevisionFor(const husk::Egress& egress);
 // `keys` are the namespace's. They are sent only for a sandbox that holds secrets.
 husk::ResumeRequest MakeResumeRequest(const Sandbox& sandbox, husk::Keys keys);
 

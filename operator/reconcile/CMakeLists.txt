@@ -1,1 +1,1 @@
-ramet_library(op_reconcile DEPS op_auth op_scheduling)
+ramet_library(op_reconcile DEPS op_auth op_network op_scheduling)

@@ -11,6 +11,9 @@
 #include "operator/cluster/cluster.h"
 #include "operator/cluster/events.h"
 #include "operator/cluster/services.h"
+#include "operator/network/egress_secrets.h"
+#include "operator/network/pods.h"
+#include "operator/network/topology.h"
 #include "operator/nodes/translate.h"
 #include "operator/reconcile/verdict.h"
 #include "operator/scheduling/placement.h"
@@ -27,6 +30,9 @@ struct Dependencies {
   Quotas& quotas;
   Sentinels& sentinels;
   Services& services;
+  Topology& topology;
+  EgressSecrets& egress_secrets;
+  Pods& pods;
 };
 
 // How soon to reconcile an object again even if nothing changes. Empty means only on a change.

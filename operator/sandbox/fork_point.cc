@@ -23,6 +23,7 @@ Outcome CaptureSource(SandboxContext& ctx) {
     if (ctx.deps.nodes.NodeWith(sandbox.uid)) return Reason::kUnchanged;
     TRY(CheckBackoff(ctx, *node, sandbox.uid, kCaptureRetries));
     TRY(ReadSecrets(ctx, GuestSecrets(sandbox.spec)));
+    TRY(ReadSecrets(ctx, HeaderSecrets(sandbox.spec)));
     TRY(CheckChildNames(ctx, sandbox.spec.replicas.value_or(0)));
     if (const auto observed = node->FindVm(source->uid))
       TRY(CheckQuota(ctx, observed->vm.shape(), sandbox.spec.replicas.value_or(1)));

@@ -1,6 +1,7 @@
 #include "operator/sandbox/launch.h"
 
 #include "lib/control/shape.h"
+#include "operator/cluster/errors.h"
 #include "operator/sandbox/failover.h"
 #include "operator/sandbox/fork_point.h"
 #include "operator/sandbox/from_branch.h"
@@ -73,12 +74,13 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
   const husk::Shape shape = husk::Grown(origin.shape, request.size());
   const bool is_recent = request.has_failover() || request.has_rate_limits() ||
                          request.setup().restart_policy() > agent::NEVER;
-  Candidates candidates =
-      ctx.RankNodes({.memory_bytes = shape.memory_bytes(),
-                     .selector = ctx.status.node_selector,
-                     .affinity = origin.affinity,
-                     .disk_bytes = DiskBytesOf(shape),
-                     .revision = is_recent ? husk::FAILOVER_AND_RATE_LIMITS : husk::FIRST_RELEASE});
+  Candidates candidates = ctx.RankNodes(
+      {.memory_bytes = shape.memory_bytes(),
+       .selector = ctx.status.node_selector,
+       .affinity = origin.affinity,
+       .disk_bytes = DiskBytesOf(shape),
+       .revision = std::max(RevisionFor(request.egress()),
+                            is_recent ? husk::FAILOVER_AND_RATE_LIMITS : husk::FIRST_RELEASE)});
   for (const HuskClientPtr& node : candidates.nodes) {
     if (const Step<> prepared = origin.prepare(*node, request); !prepared) {
       const Outcome& why = prepared.error();
@@ -86,6 +88,7 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
       ++candidates.rejections[why.message];
       continue;
     }
+    TRY(ctx.deps.topology.Sync(*node));
     const Result<> started = node->Start(request);
     CrashIfAsked("after-start");
     if (started) return node;
@@ -97,6 +100,7 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
 }
 
 Step<HuskClientPtr> StartFromSource(SandboxContext& ctx) {
+  TRY(ReadSecrets(ctx, HeaderSecrets(ctx.sandbox.spec)));
   husk::StartRequest request = TRY(PrepareStart(ctx));
   const std::optional<ForkPoint>& point = ctx.status.fork_point;
   const Origin origin = TRY(!point                      ? FromImage(ctx, request)
@@ -114,6 +118,13 @@ Step<husk::StartRequest> PrepareStart(SandboxContext& ctx) {
   const Secrets secrets = TRY(ReadSecrets(ctx, GuestSecrets(ctx.sandbox.spec)));
   Result<husk::StartRequest> request = MakeStartRequest(ctx.sandbox, secrets);
   if (!request) return InvalidSpec(request.error());
+  const Result<x509::Credential> authority =
+      ctx.deps.egress_secrets.AuthorityOf(ctx.sandbox.ns).In("make its namespace's authority");
+  // The Sandbox is about to be deleted with its namespace.
+  if (!authority && IsNamespaceGone(authority.error())) return Outcome(Reason::kUnchanged);
+  if (!authority && kube::IsForbidden(authority.error()))
+    return Outcome(Reason::kForbidden, authority.error().message + ".");
+  request->mutable_setup()->set_authority(TRY(authority).certificate);
   return *std::move(request);
 }
 

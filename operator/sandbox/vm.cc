@@ -6,6 +6,7 @@
 #include "operator/sandbox/failover.h"
 #include "operator/sandbox/launch.h"
 #include "operator/sandbox/moves.h"
+#include "operator/sandbox/network.h"
 #include "operator/sandbox/resize.h"
 #include "operator/sandbox/restart.h"
 #include "operator/sandbox/vm_changes.h"
@@ -35,14 +36,6 @@ Step<HuskClientPtr> RequireOwnHusk(SandboxContext& ctx) {
                                       "spec.checkpoint a sandbox outlives its node."));
 }
 
-// After an edit, only these two reasons say that the observed generation's rules are in force.
-bool EgressMayBeStale(const Sandbox& sandbox) {
-  const Status& status = sandbox.status;
-  if (sandbox.generation == 1) return false;
-  return status.observed_generation != sandbox.generation ||
-         !(HasReason(status, Reason::kStarting) || HasReason(status, Reason::kRunning));
-}
-
 Step<> SyncToken(SandboxContext& ctx) {
   const Result<std::string> secret =
       ctx.deps.tokens.Ensure(ctx.sandbox, Sandbox::kKind).In("make its token");
@@ -53,36 +46,6 @@ Step<> SyncToken(SandboxContext& ctx) {
   }
   ctx.status.token_secret_name = TRY(secret);
   return {};
-}
-
-// Opens a port on the node for each of the guest's, and leads the Sandbox's Service to those.
-Step<> SyncPorts(SandboxContext& ctx, HuskClient& node, const VmObservation& seen) {
-  const std::vector<Port>& ports = seen.spec.ports;
-  const husk::Vm& vm = seen.observed->vm;
-  // The Service goes before the node's ports do, which something else may then take.
-  if (ports.empty()) TRY(ctx.deps.services.Remove(ctx.sandbox));
-  std::vector<Port> on_node;
-  for (const Port& port : ports) {
-    const auto open = std::ranges::find(vm.ports(), port.port, &husk::Vm::Port::guest);
-    if (open != vm.ports().end()) on_node.push_back({port.name, open->node()});
-  }
-  if (on_node.size() != ports.size() || vm.ports_size() != std::ssize(ports)) {
-    husk::SetPortsRequest request;
-    *request.mutable_ref() = RefOf(ctx.sandbox);
-    for (const Port& port : ports) request.add_ports(port.port);
-    TRY(node.SetPorts(request).In("open its ports"));
-    // The husk's report of that brings on the next reconcile.
-    return Outcome(Reason::kUnchanged);
-  }
-  if (ports.empty()) return {};
-  const std::string host = node.address().substr(0, node.address().rfind(':'));
-  const Result<> made = ctx.deps.services.Ensure(ctx.sandbox, ports, host, on_node);
-  if (made) return {};
-  const Error& error = made.error();
-  if (!kube::IsConflict(error) && !IsRefused(error)) return error;
-  ctx.RequeueAfter(kPollInterval);
-  return Outcome(kube::IsConflict(error) ? Reason::kServiceNameTaken : Reason::kServiceForbidden,
-                 Cat("It runs, but has no Service: ", error.message, "."));
 }
 
 // Carries out a decision about a VM that is running or suspended.
@@ -135,9 +98,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
     return decision.outcome;
   }
 
-  if (!just_launched && EgressMayBeStale(sandbox)) {
-    TRY(node->SetEgress(MakeEgressRequest(sandbox)).In("apply the network rules"));
-  }
+  TRY(SyncEgress(ctx, *node, just_launched));
   TRY(SyncToken(ctx));
   if (decision.action == VmAction::kAwaitStart) return decision.outcome;
   if (decision.action == VmAction::kRestart) return Restart(ctx, *node, seen.observed->vm);

@@ -1,4 +1,6 @@
 # What all share, and the interfaces to the node.
+add_subdirectory(policy)
+add_subdirectory(proxy)
 add_subdirectory(network)
 add_subdirectory(base)
 add_subdirectory(host)

@@ -34,6 +34,8 @@ struct Flags {
   std::string max_disk_rate = "0";
   std::string max_disk_operations = "0";
   std::string max_network_rate = "0";
+  std::string dns_server;
+  std::string proxy_ca;
   std::string reference;
 };
 
@@ -73,9 +75,9 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--state-dir", node.state_directory, "On a disk: images and guests' writes");
   app.add_option("--run-dir", node.run_directory, "On a tmpfs: sockets, logs and the journal");
   app.add_option("--cgroup", node.cgroup, "The parent of VMMs' cgroups, outside the husk's own");
-  app.add_option("--vmm", node.vmm, "The ramet-vmm program");
+  app.add_option("--vmm", node.vmm, "The ramet-vmm program, with ramet-proxy beside it");
   app.add_option("--first-vmm-uid", node.first_vmm_uid, "Each VMM has a user ID from here on")
-      ->check(CLI::Range(1, 2'000'000'000));
+      ->check(CLI::Range(3, 2'000'000'000));
   app.add_option("--kernel", node.kernel, "The guests' kernel, as an ELF file");
   app.add_option("--initramfs", node.initramfs,
                  "The guests' initramfs. Any modules.ext4 beside it is their /lib/modules");
@@ -94,7 +96,8 @@ void AddServeFlags(CLI::App& app, Flags& flags) {
   app.add_option("--guest-cidr", node.network.guest_cidr, "The range of guests' addresses");
   app.add_option("--cluster-cidr", node.network.cluster_cidrs, "Closed to guests unless listed");
   app.add_option("--blocked-cidr", node.network.blocked_cidrs, "Always closed to guests");
-  app.add_option("--dns-server", node.network.dns_server, "IP:PORT; default: resolv.conf's");
+  app.add_option("--dns-server", flags.dns_server, "IP:PORT; default: resolv.conf's");
+  app.add_option("--proxy-ca", flags.proxy_ca, "More authorities for servers that get credentials");
 }
 
 // A quantity, or a whole percentage of the disk.
@@ -161,6 +164,11 @@ Result<> RunNode(Flags flags) {
   flags.node.images.cache_directory = flags.node.state_directory + "/pulled";
   flags.node.images.first_uid = flags.node.first_vmm_uid + 8192;  // After those of the VMMs.
   flags.node.images.cgroup = flags.node.cgroup;
+  NetworkOptions& network = flags.node.network;
+  network.proxy_uid = flags.node.first_vmm_uid - 2;  // Before the keeper's.
+  network.start_proxy =
+      ProxyProgram({std::filesystem::path(flags.node.vmm).replace_filename("ramet-proxy"),
+                    Cat(network.proxy_uid), flags.dns_server, flags.proxy_ca});
   flags.announce.cpus = std::thread::hardware_concurrency();
   flags.announce.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 
@@ -168,6 +176,7 @@ Result<> RunNode(Flags flags) {
   flags.node.images.keep_free_bytes = flags.node.store_floor_bytes();
   Node& node = *TRY(CreateNode(flags.node));
   flags.announce.problem = [&node] { return node.deps().capacity.room().problem(); };
+  flags.announce.warning = [&node] { return node.deps().host.hypervisor.AddressClash(); };
   flags.announce.on_renewed = std::bind_front(&Node::OnLeaseRenewed, &node);
   TRY(node.deps().metrics.Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
   std::unique_ptr<Announcer> announcer;

@@ -13,7 +13,7 @@
 #include <memory>
 #include <vector>
 
-#include "shim/vmm/jail.h"
+#include "shim/vmm/filter.h"
 #include "shim/vmm/kvm/abi.h"
 #include "shim/vmm/memory/scan.h"
 

@@ -4,8 +4,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "lib/base/jail.h"
 #include "shim/keeper/keeper.h"
-#include "shim/vmm/jail.h"
+#include "shim/vmm/filter.h"
 #include "shim/vmm/log.h"
 #include "shim/vmm/server.h"
 
@@ -20,7 +21,7 @@ Result<> Run(uid_t uid, bool keep) {
 
   std::optional<Vm> vm;
   MemoryHost host;
-  TRY(EnterJail(uid, [&]() -> Result<> {
+  TRY(EnterJail(uid, CLONE_NEWNET, [&]() -> Result<> {
     if (keep) return {};
     vm.emplace(TRY(Vm::Create()));
     host = TRY(MemoryHost::Open());

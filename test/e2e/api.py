@@ -20,6 +20,7 @@ from ramet_lab import pki
 _COLLECTIONS = {
     "branch": "/apis/ramet.dev/v1/namespaces/{}/branches",
     "event": "/api/v1/namespaces/{}/events",
+    "pod": "/api/v1/namespaces/{}/pods",
     "sandbox": "/apis/ramet.dev/v1/namespaces/{}/sandboxes",
     "sandboxpool": "/apis/ramet.dev/v1/namespaces/{}/sandboxpools",
     "secret": "/api/v1/namespaces/{}/secrets",
@@ -50,7 +51,7 @@ def request(
     sent = {"Content-Type": _CONTENT_TYPES.get(method, "application/json"), **(headers or {})}
     if token:
         sent["Authorization"] = f"Bearer {token}"
-    connection = http.client.HTTPSConnection(address, context=_tls(not token), timeout=600)
+    connection = http.client.HTTPSConnection(address, context=_tls(not token), timeout=3600)
     with contextlib.closing(connection):
         connection.request(method, path, None if body is None else json.dumps(body), sent)
         yield connection.getresponse()

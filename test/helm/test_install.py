@@ -8,6 +8,7 @@ import pytest
 import api
 import lab
 import sdks
+from outside import PORT, outside_world
 from ramet_lab import chart, cluster, layout
 from sandboxes import COUNTER, Namespace, Sandbox, count_of, counts_on
 
@@ -97,7 +98,45 @@ def test_the_examples_pass_for_somebody_who_may_edit_one_namespace(team, tmp_pat
 def test_a_service_leads_to_a_guest(team, counter):
     address = team.get("service", counter.name)["spec"]["clusterIP"]
     fetch = ["busybox", "wget", "-qO-", "-Yoff", f"http://{address}/"]
-    assert lab.wait_for(lambda: lab.node(*fetch), "kube-proxy to lead there") == "served\n"
+    script = 'until "$@" | grep served; do sleep 1; done'
+    team.kubectl(
+        "run",
+        "client",
+        f"--image={lab.BUSYBOX}",
+        "--restart=Never",
+        "--command",
+        "--",
+        "sh",
+        "-c",
+        script,
+        "sh",
+        *fetch,
+    )
+    team.kubectl("wait", "pod/client", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=280s")
+    team.kubectl("delete", "pod", "client")
+    assert lab.node(*fetch, check=False) == ""
+
+
+def test_the_widest_rules_open_nothing_of_the_cluster(team, counter, tmp_path):
+    closed = {
+        "api": (layout.HOST_ADDRESS, 6443),
+        "service": (layout.API_SERVICE, 443),
+        "node": (layout.ALL_NODES[0].address, 10250),
+        "pod": (next(iter(pods("operator").values()))["status"]["podIP"], 8080),
+        "sibling": (counter.status()["address"], 80),
+    }
+    targets = closed | {"outside": ("198.51.100.11", PORT)}
+    names = {f"{name}.test": address for name, (address, _) in targets.items()}
+    script = (
+        "for to; do if nc -w 10 ${to%:*} ${to#*:} </dev/null 2>/dev/null; then echo $to; fi; done"
+    )
+    words = [
+        f"{host}:{port}" for name, (to, port) in targets.items() for host in (to, f"{name}.test")
+    ]
+    with outside_world({layout.DNS_SERVER: names}, tmp_path / "log"):
+        child = counter.fork(network={"egress": [{"host": "*"}, {"cidr": "0.0.0.0/0"}]})
+        assert child.sh(script, *words).split() == words[-2:]
+    child.delete()
 
 
 def test_a_sentinel_holds_up_a_drain_while_there_is_nowhere_to_go(counter):
@@ -116,6 +155,10 @@ def test_a_sentinel_holds_up_a_drain_while_there_is_nowhere_to_go(counter):
 
 
 def test_a_guest_runs_on_through_an_upgrade(team, counter):
+    namespace = (
+        lab.node("stat", "-fc%T", "/run/ramet/netns"),
+        lab.node("stat", "-c%i", "/run/ramet/netns"),
+    )
     counted, before = count_of(counter), pods("operator") | pods("husk")
     crd = ["crd/sandboxpools.ramet.dev"]
     edit = '{"spec": {"names": {"shortNames": ["old"]}}}'
@@ -130,6 +173,7 @@ def test_a_guest_runs_on_through_an_upgrade(team, counter):
     )
     assert "sbp" in lab.run("kubectl", "get", *crd, "-ojsonpath={.spec.names.shortNames}").stdout
 
+    assert namespace == ("nsfs\n", lab.node("stat", "-c%i", "/run/ramet/netns"))
     counts_on(counter, counted)
     fork = counter.fork()
     counts_on(fork, counted)

@@ -17,7 +17,7 @@ spec:
     spec:
       serviceAccountName: ramet-husk
       {{- include "ramet.scheduling" (list . "husk") | nindent 6 }}
-      # Guests' taps and nftables rules must outlive the pod, so they are in the node's network.
+      # The link from the guests' network namespace must outlive the pod, so it ends in the node's.
       hostNetwork: true
       # A PID namespace of the pod's own would take every VMM with it when the pod ends.
       hostPID: true
@@ -36,9 +36,9 @@ spec:
             # - The node's cgroup namespace, to put VMMs in cgroups outside the pod's.
             # - A writable /proc/sys, to turn on forwarding.
             # It also uses these capabilities:
-            # - NET_ADMIN and NET_RAW, for taps, nftables and its proxy's transparent sockets.
+            # - NET_ADMIN, for taps and nftables.
             # - CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD and SETFCAP, to unpack images as they are.
-            # - SYS_ADMIN, SETUID, SETGID and SETPCAP, to jail VMMs and the unpacking of images, and
+            # - SYS_ADMIN, SETUID, SETGID and SETPCAP, to jail VMMs, the proxy and pullers, and
             #   KILL to end VMMs, which are other users.
             # - SYS_RESOURCE, for its limit on descriptors.
             privileged: true
@@ -73,6 +73,9 @@ spec:
             {{- range $husk.blockedCIDRs }}
             - --blocked-cidr={{ . }}
             {{- end }}
+            {{- if $husk.proxyCAConfigMap }}
+            - --proxy-ca=/proxy-ca/ca.crt
+            {{- end }}
             {{- range $husk.insecureRegistries }}
             - {{ printf "--insecure-registry=%s" . | quote }}
             {{- end }}
@@ -102,10 +105,14 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /tls, readOnly: true}
             - {name: state, mountPath: /var/lib/ramet}
-            - {name: run, mountPath: /run/ramet}
+            # The guests' network namespace is mounted there, and must outlive the pod too.
+            - {name: run, mountPath: /run/ramet, mountPropagation: Bidirectional}
             - {name: cgroup, mountPath: /cgroup}
             {{- if $husk.preloadedImages }}
             - {name: images, mountPath: /images, readOnly: true}
+            {{- end }}
+            {{- if $husk.proxyCAConfigMap }}
+            - {name: proxy-ca, mountPath: /proxy-ca, readOnly: true}
             {{- end }}
       volumes:
         # The operator makes and renews it.
@@ -117,4 +124,7 @@ spec:
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         {{- with $husk.preloadedImages }}
         - {name: images, hostPath: {path: {{ quote . }}, type: Directory}}
+        {{- end }}
+        {{- with $husk.proxyCAConfigMap }}
+        - {name: proxy-ca, configMap: {name: {{ quote . }}}}
         {{- end }}

@@ -30,6 +30,7 @@ spec:
             - --max-sandboxes={{ include "ramet.quantity" .Values.limits.sandboxes }}
             - --max-cpus={{ include "ramet.quantity" .Values.limits.cpus }}
             - --max-memory={{ include "ramet.quantity" .Values.limits.memory }}
+            - {{ printf "--max-egress=%s" (default "unlimited" .Values.limits.egress) | quote }}
             - --drain-timeout={{ .Values.drainTimeout }}
             - --sentinel-image={{ include "ramet.image" (list . "operator") }}
             {{- with .Values.husk.priorityClassName }}

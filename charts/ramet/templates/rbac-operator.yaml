@@ -27,7 +27,7 @@ rules:
       - sandboxpools/status
       - sandboxpools/finalizers
     verbs: [update]
-  # It reads those that a spec names, and makes and watches tokens and snapshot keys.
+  # It reads those that a spec names, and makes and watches tokens, keys and authorities.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create]
@@ -38,6 +38,13 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch, create, patch, delete]
+  # The pods that may use those ports, and the ranges that guests are kept from.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   # For their limits, and to drop the templates of those that are deleted.
   - apiGroups: [""]
     resources: [namespaces]
@@ -81,7 +88,7 @@ rules:
   # The sentinels that hold up a drain.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, create, delete]
+    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

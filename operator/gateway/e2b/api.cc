@@ -71,6 +71,7 @@ Result<Reply> Api::Serve(const Call& call, const std::string& body) const {
       {"DELETE /sandboxes/*", Kill},
       {"POST /sandboxes/*/connect", Connect},
       {"POST /sandboxes/*/fork", Fork},
+      {"PUT /sandboxes/*/network", UpdateNetwork},
       {"POST /sandboxes/*/pause", Pause},
       {"POST /sandboxes/*/timeout", SetTimeout},
       {"POST /sandboxes/*/snapshots", MakeSnapshot},

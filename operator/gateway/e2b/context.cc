@@ -136,6 +136,12 @@ Result<SandboxPtr> Context::AwaitReady(const kube::Object& version) const {
   return sandbox;
 }
 
+Result<SandboxPtr> Context::Change(const Sandbox& sandbox, const Json& spec) const {
+  if (spec.empty()) return AwaitReady(sandbox);
+  const Json patch{{"metadata", {{"uid", sandbox.uid}}}, {"spec", spec}};
+  return AwaitReady(kube::Object(TRY(client.Patch({kSandboxes, sandbox.ns, sandbox.name}, patch))));
+}
+
 void Context::DeleteAfterFailure(const kube::Resource& resource, const Json& written) const {
   if (!call.idempotency_key.empty() && !call.client_is_connected()) return;
   const kube::Object object(written);

@@ -38,6 +38,8 @@ struct Context {
   Result<> Await(const std::function<Result<bool>()>& done) const;
   // Until the caches show it Ready as of the version that a write returned.
   Result<SandboxPtr> AwaitReady(const kube::Object& version) const;
+  // Patches its spec, and returns once the change is in force.
+  Result<SandboxPtr> Change(const Sandbox& sandbox, const kube::Json& spec) const;
   // Deletes what a failed request made, unless a repeat of it can still find that.
   void DeleteAfterFailure(const kube::Resource& resource, const kube::Json& written) const;
 };
@@ -63,6 +65,9 @@ kube::Json SnapshotView(const Branch& branch);
 Result<Reply> Create(const Context& context);
 Result<Reply> Fork(const Context& context);
 Result<Reply> MakeSnapshot(const Context& context);
+
+// In network.cc.
+Result<Reply> UpdateNetwork(const Context& context);
 
 // In update.cc.
 Result<Reply> Connect(const Context& context);

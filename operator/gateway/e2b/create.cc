@@ -4,7 +4,7 @@
 
 #include "lib/base/thread.h"
 #include "operator/api/children.h"
-#include "operator/gateway/e2b/context.h"
+#include "operator/gateway/e2b/network.h"
 
 namespace ramet::op::e2b {
 namespace {
@@ -30,28 +30,6 @@ Result<Json> SourceOf(const Context& context) {
   return Json{{is_pool ? "fromPool" : "fromBranch", {{"name", name}}}};
 }
 
-Result<> AddNetwork(const Json& body, Json& sandbox) {
-  const Json& network = At(body, {"network"});
-  for (const auto& [name, value] : network.items()) {
-    const bool denies_all = name == "denyOut" && value == Json::array({"0.0.0.0/0"});
-    if (name != "allowOut" && name != "allowPublicTraffic" && !denies_all && !value.empty()) {
-      return NotImplemented("network." + Printable(name, 64));
-    }
-  }
-  if (kube::BoolAt(network, {"allowPublicTraffic"}))
-    sandbox["metadata"]["annotations"][kPublicPortsAnnotation] = "true";
-  if (At(body, {"allow_internet_access"}) == false || !At(network, {"denyOut"}).empty()) {
-    sandbox["spec"]["network"]["egress"] = Json::array();
-  }
-  for (const Json& entry : At(network, {"allowOut"})) {
-    std::string to = StringAt(entry, {});
-    const bool is_address = to.find_first_not_of("0123456789./") == std::string::npos;
-    if (is_address && to.find('/') == std::string::npos) to += "/32";
-    sandbox["spec"]["network"]["egress"].push_back({{is_address ? "cidr" : "host", to}});
-  }
-  return {};
-}
-
 // All but its name and its source. One that pauses by itself does so when it is idle.
 Result<Json> NewSandbox(const Context& context, const Json& metadata, bool pauses) {
   Json sandbox;
@@ -70,7 +48,8 @@ void AddInheritance(const Json& metadata, Json& object) {
 
 // The child then stands alone, with a timeout of its own. The cache that has shown its group to be
 // Ready has it too.
-Result<Json> ReleaseChild(const Context& context, const Sandbox& group, size_t index, Json patch) {
+Result<Json> ReleaseChild(const Context& context, const Sandbox& group, size_t index, Json patch,
+                          const NetworkRequest& headers) {
   const std::string name = ChildName(group.name, static_cast<int64_t>(index));
   const SandboxPtr child = context.view.cluster.Get(group.ns, name);
   if (!child || !IsListed(*child) || child->status.fork_point.value_or(ForkPoint{}).id != group.uid)
@@ -85,14 +64,16 @@ Result<Json> ReleaseChild(const Context& context, const Sandbox& group, size_t i
       return !now || now->owner_uid != group.uid;
     }));
   }
+  if (headers.network) TRY(SetNetwork(context, *child, headers));
   return Credentials(context, *child);
 }
 
 // The group stays for a while, so that a repeat of the request finds its children.
-Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const Json& patch) {
+Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const Json& patch,
+                             const NetworkRequest& headers) {
   std::vector<Json> forks(group.spec.replicas.value_or(0));
   TRY(InParallel(forks.size(), [&](size_t index) -> Result<> {
-    if (const Result<Json> fork = ReleaseChild(context, group, index, patch)) {
+    if (const Result<Json> fork = ReleaseChild(context, group, index, patch, headers)) {
       forks[index]["sandbox"] = *fork;
     } else {
       forks[index]["error"] = {{"code", fork.error().code}, {"message", fork.error().message}};
@@ -102,11 +83,14 @@ Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const
   return Json(std::move(forks));
 }
 
-Result<SandboxPtr> Start(const Context& context, Json sandbox) {
+// Headers follow the start, since their Secret belongs to the Sandbox.
+Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequest& request = {}) {
   sandbox["kind"] = Sandbox::kKind;
   sandbox["metadata"]["name"] = TRY(context.NewName());
+  if (request.network) sandbox["spec"]["network"] = Encode(WithoutHeaders(*request.network));
   const Json written = TRY(context.Submit(kSandboxes, std::move(sandbox)));
   Result<SandboxPtr> ready = context.AwaitReady(kube::Object(written));
+  if (ready && !request.values.empty()) ready = SetNetwork(context, **ready, request);
   if (!ready) context.DeleteAfterFailure(kSandboxes, written);
   return ready;
 }
@@ -124,8 +108,11 @@ Result<Reply> Create(const Context& context) {
     sandbox["spec"]["env"].push_back({{"name", name}, {"value", value}});
   }
   AddInheritance(metadata, sandbox);
-  TRY(AddNetwork(body, sandbox));
-  const SandboxPtr ready = TRY(Start(context, std::move(sandbox)));
+  if (kube::BoolAt(body, {"network", "allowPublicTraffic"}))
+    sandbox["metadata"]["annotations"][kPublicPortsAnnotation] = "true";
+  const NetworkRequest network =
+      TRY(ParseNetwork(At(body, {"network"}), At(body, {"allow_internet_access"})));
+  const SandboxPtr ready = TRY(Start(context, std::move(sandbox), network));
   return Reply{201, kube::Serialize(TRY(Credentials(context, *ready)))};
 }
 
@@ -145,8 +132,12 @@ Result<Reply> Fork(const Context& context) {
   }
   fork["spec"]["source"]["fromSandbox"]["name"] = source->name;
   AddInheritance(metadata, fork);
-  const SandboxPtr ready = TRY(Start(context, std::move(fork)));
-  if (count > 1) return Reply{201, kube::Serialize(TRY(ReleaseChildren(context, *ready, each)))};
+  NetworkRequest headers;
+  if (At(metadata, {kInheritanceKey}) == "inherit") headers = TRY(CopyHeaders(context, *source));
+  const SandboxPtr ready =
+      TRY(Start(context, std::move(fork), count > 1 ? NetworkRequest() : headers));
+  if (count > 1)
+    return Reply{201, kube::Serialize(TRY(ReleaseChildren(context, *ready, each, headers)))};
   const Json credentials = TRY(Credentials(context, *ready));
   return Reply{201, kube::Serialize(Json::array({Json{{"sandbox", credentials}}}))};
 }

@@ -16,14 +16,6 @@ std::string TtlFor(const Sandbox& sandbox, kube::Time end) {
              "s");
 }
 
-// Returns once the change is in force.
-Result<SandboxPtr> Change(const Context& context, const Sandbox& sandbox, const Json& spec) {
-  if (spec.empty()) return context.AwaitReady(sandbox);
-  const Json patch{{"metadata", {{"uid", sandbox.uid}}}, {"spec", spec}};
-  return context.AwaitReady(
-      kube::Object(TRY(context.client.Patch({kSandboxes, sandbox.ns, sandbox.name}, patch))));
-}
-
 bool IsManaged(const Sandbox& sandbox) { return !sandbox.Label(kManagedLabel).empty(); }
 
 }  // namespace
@@ -41,7 +33,7 @@ Result<Reply> Connect(const Context& context) {
   if (due ? *due < end : spec.suspend && IsManaged(*sandbox) && spec.idle_timeout.empty()) {
     change["ttl"] = TtlFor(*sandbox, end);
   }
-  const SandboxPtr ready = TRY(Change(context, *sandbox, change));
+  const SandboxPtr ready = TRY(context.Change(*sandbox, change));
   return Reply{spec.suspend ? 201 : 200, kube::Serialize(TRY(Credentials(context, *ready)))};
 }
 
@@ -51,7 +43,7 @@ Result<Reply> Pause(const Context& context) {
   if (sandbox->spec.suspend) return Error{"the sandbox is paused already", 409};
   Json change{{"suspend", true}};
   if (IsManaged(*sandbox)) change["ttl"] = nullptr;
-  TRY(Change(context, *sandbox, change));
+  TRY(context.Change(*sandbox, change));
   return Reply{};
 }
 
@@ -63,7 +55,7 @@ Result<Reply> SetTimeout(const Context& context) {
   const Json change = sandbox->spec.idle_timeout.empty()
                           ? Json{{"ttl", TtlFor(*sandbox, WallClock::now() + timeout)}}
                           : Json{{"idleTimeout", Cat(timeout.count(), "s")}};
-  TRY(Change(context, *sandbox, change));
+  TRY(context.Change(*sandbox, change));
   return Reply{};
 }
 

@@ -102,12 +102,16 @@ class Hypervisor {
   // What the kernel could hand out now.
   virtual int64_t AvailableMemory() const = 0;
   virtual Keeper& keeper() = 0;
+  // These three are as those of Networks.
+  virtual Result<> SetNetworkSettings(const NetworkSettings& settings) = 0;
+  virtual std::string AddressClash() const = 0;
+  virtual proxy::Usage ProxyUsage() const = 0;
 
   // Returns when the VMM is jailed and dormant. Slow, so the husk calls it ahead of need.
   virtual Result<std::unique_ptr<MicroVm>> Spawn() = 0;
   // One that an earlier husk started. All are adopted before the first Spawn.
   virtual Result<std::unique_ptr<MicroVm>> Adopt(const std::string& name, uint32_t network_slot,
-                                                 const Egress& egress) = 0;
+                                                 const proxy::Guest& guest) = 0;
   // Those of a VMM that an earlier husk started, and that isn't adopted. Null if they are gone.
   virtual std::shared_ptr<KeptDisks> AdoptDisks(const std::string& name) = 0;
   // Lets go of the disks of earlier husks' VMMs, but for those named.

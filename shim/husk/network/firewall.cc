@@ -1,41 +1,53 @@
 #include "shim/husk/network/firewall.h"
 
 #include <nftables/libnftables.h>
-#include <sys/eventfd.h>
 
-#include <array>
-#include <set>
+#include <algorithm>
 #include <sstream>
 
-#include "lib/base/log.h"
 #include "lib/base/sha256.h"
-#include "shim/husk/network/netlink.h"
+#include "shim/husk/network/uplink.h"
+#include "shim/husk/policy/policy.h"
 
 namespace ramet::husk {
 namespace {
 
 // A guest's packet meets the chains in this order: sources, egress, translate, then input or
-// forward. `egress` comes before any address is translated, so that it judges what the guest asked
-// for: a Service's address and not its Pod's, and a node port as the node's.
-constexpr std::string_view kRuleset = R"(
+// forward.
+constexpr const char* kRuleset = R"(
 table inet ramet {
   map policies { type ipv4_addr : verdict; }
+  set node { type ipv4_addr; }
+  set cluster { type ipv4_addr; flags interval; }
   # The guests that have a deadline, and those of them whose deadline is still to come.
   set fenced { type ipv4_addr; }
   set passes { type ipv4_addr; flags timeout; }
+  # Those with connections from before their taps came here, for as long as the node remembers one.
+  set moved { type ipv4_addr; flags timeout; timeout 5d; }
   set connections { type ipv4_addr; flags dynamic; size 65536; }
   set queries { type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65536; }
+  set refusals { type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65536; }
+  set admissions { type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65536; }
 
-  chain refuse {
+  chain rebuff {
     meta l4proto tcp reject with tcp reset
     reject with icmpx admin-prohibited
+  }
+  chain refuse {
+    update @refusals { ip saddr limit rate 20/second burst 100 packets } $log_refused
+    goto rebuff
+  }
+  chain closed {
+    $closed
+    ip daddr @node goto refuse
+    fib daddr type != unicast goto refuse
   }
 
   # Before fragments are joined or connections tracked. A forged packet gets no reply, because
   # the reply would go to the address's owner: after a fork, the child's source.
   chain sources {
     type filter hook prerouting priority -450;
-    iifname != $taps iif != lo ip saddr $range drop
+    iifname $uplink ip saddr $range drop
     iifname != $taps accept
     ip saddr @fenced ip saddr != @passes drop
     ip saddr $range ip saddr & 0.0.0.3 == 0.0.0.2 fib saddr . iif oif exists accept
@@ -48,12 +60,11 @@ table inet ramet {
     # A late or repeated packet can count as invalid, and a reset would end a sound connection.
     ct state invalid drop
     # The husk's own connections, to the ports of a sandbox's Service.
-    meta l4proto tcp ct direction reply socket transparent 1 accept
-    ct state new tcp flags & (syn | ack | fin | rst) != syn goto refuse
+    ct direction reply ip daddr $slots accept
+    ct state new tcp flags & (syn | ack | fin | rst) != syn ip saddr != @moved goto rebuff
     # Any gateway's address will do, since a forked process may remember its source's.
-    ip daddr $slots ip daddr & 0.0.0.3 == 0.0.0.1 udp dport 53 goto dns
+    ip daddr $slots ip daddr & 0.0.0.3 == 0.0.0.1 meta l4proto { tcp, udp } th dport 53 goto dns
     ip daddr != $names jump closed
-    ip daddr != $names fib daddr type != unicast goto refuse
     ip saddr vmap @policies
     # It can miss while its rules change. One that they really forbid is forgotten, and so is new.
     ct state established drop
@@ -61,50 +72,49 @@ table inet ramet {
   }
 
   chain dns {
-    update @queries { ip saddr limit rate over 500/second burst 500 packets } drop
+    update @queries { ip saddr limit rate over 1000/second burst 1000 packets } drop
     accept
   }
 
   chain translate {
     type nat hook prerouting priority -110;
-    iifname $taps ip daddr $names meta l4proto tcp redirect to :$proxy_port
-    iifname $taps ip daddr $slots udp dport 53 redirect to :$dns_port
+    iifname != $taps accept
+    ip daddr $slots udp dport 53 redirect to :$dns_port
+    ip daddr $range meta l4proto tcp redirect to :$proxy_port
+    meta mark $screened meta l4proto tcp redirect to :$proxy_port
   }
 
-  # The test of the socket keeps guests from a program that takes a dead husk's port.
+  # No guest can fill the node's table of connections.
+  chain count {
+    add @connections { ip saddr ct count over 8192 } goto refuse
+  }
+
   chain input {
     type filter hook input priority -10;
-    tcp dport $proxy_port socket transparent 1 goto admit
-    udp dport $dns_port socket transparent 1 goto admit
-    iifname $taps meta l4proto tcp ct direction reply socket transparent 1 accept
-    iifname $taps goto refuse
+    iifname $uplink drop
+    meta l4proto tcp ct state new jump count
   }
 
   chain forward {
     type filter hook forward priority -10;
-    iifname $taps jump closed
-    iifname $taps tcp flags syn tcp option maxseg size set rt mtu
-    iifname $taps goto admit
-    oifname $taps ct state established, related accept
-    ip daddr $range goto refuse
-  }
-
-  # No guest can fill the node's table of connections.
-  chain admit {
-    iifname != $taps goto refuse
-    ct state new add @connections { ip saddr ct count over 4096 } goto refuse
-    accept
+    iifname $uplink oifname $uplink drop
+    ct state established, related accept
+    iifname $uplink ip daddr @moved tcp flags & syn == 0 accept
+    iifname $uplink goto rebuff
+    jump count
+    update @admissions { ip saddr limit rate 20/second burst 100 packets } $log_allowed
   }
 
   chain leave {
     type filter hook postrouting priority 90;
-    ip daddr $range oifname != $taps oif != lo drop
+    ip daddr $range oifname $uplink drop
     ip daddr @fenced ip daddr != @passes drop
   }
 
   chain disguise {
     type nat hook postrouting priority 95;
-    iifname $taps ip saddr $slots masquerade
+    ip saddr @moved tcp flags & syn == 0 accept
+    oifname $uplink masquerade
   }
 }
 )";
@@ -149,17 +159,22 @@ std::string DeadlineScript(Address guest, Deadline deadline) {
 }
 
 std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
-  std::string closed;
+  const auto log = [&](const char* prefix) {
+    if (ports.log_group == 0) return std::string();
+    return Cat("log group ", ports.log_group, " snaplen 64 queue-threshold 1 prefix ", prefix);
+  };
+  std::string closed, ruleset = kRuleset;
   for (const Cidr& range : plan.closed)
     closed += Cat("ip daddr ", range.Format(), " goto refuse\n");
-  std::string ruleset =
-      Cat("table inet ramet { chain closed {}; }", kRuleset, ChainScript("closed", closed));
   // Substituted here, since nftables' own variables would outlive the script and can't be defined
   // twice.
   const std::map<std::string, std::string> values{
-      {"$taps", Cat('"', kTapPrefix, "*\"")}, {"$range", plan.range.Format()},
-      {"$slots", plan.taps().Format()},       {"$names", plan.names().Format()},
-      {"$dns_port", Cat(ports.dns)},          {"$proxy_port", Cat(ports.proxy)}};
+      {"$taps", Cat('"', kTapPrefix, "*\"")}, {"$uplink", Cat('"', kUplink, '"')},
+      {"$range", plan.range.Format()},        {"$slots", plan.taps().Format()},
+      {"$names", plan.names().Format()},      {"$closed", closed},
+      {"$screened", Cat(kScreenMark)},        {"$dns_port", Cat(ports.dns)},
+      {"$proxy_port", Cat(ports.proxy)},      {"$log_refused", log("refused")},
+      {"$log_allowed", log("allowed")}};
   for (const auto& [name, value] : values) {
     for (size_t at = 0; (at = ruleset.find(name, at)) != std::string::npos;) {
       ruleset.replace(at, name.size(), value);
@@ -168,53 +183,63 @@ std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
   return ruleset;
 }
 
+// What stays is left alone, so that no packet can miss it.
+std::string SetScript(std::string_view set, const std::optional<std::set<Cidr>>& before,
+                      const std::set<Cidr>& after) {
+  const auto change = [&](const char* verb, const std::set<Cidr>& these,
+                          const std::set<Cidr>& but) {
+    std::string list;
+    for (const Cidr& range : these) {
+      if (!but.contains(range))
+        list += range.length == 32 ? FormatAddress(range.base) + ", " : range.Format() + ", ";
+    }
+    return list.empty() ? "" : Cat(verb, " element inet ramet ", set, " { ", list, "}\n");
+  };
+  if (!before) return Cat("flush set inet ramet ", set, '\n', change("add", after, {}));
+  return change("delete", *before, after) + change("add", after, *before);
+}
+
 }  // namespace
 
-Firewall::Firewall(std::string ruleset)
-    : ruleset_(std::move(ruleset)), context_(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free) {
+Firewall::Firewall(const NetNamespace& guests)
+    : namespace_(guests), context_(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free) {
   nft_ctx_buffer_output(context_.get());
   nft_ctx_buffer_error(context_.get());
 }
 
-Result<std::unique_ptr<Firewall>> Firewall::Create(const AddressPlan& plan, ServicePorts ports) {
-  std::unique_ptr<Firewall> firewall(new Firewall(Ruleset(plan, ports)));
-  firewall->stop_ = TRY(Own(eventfd(0, EFD_CLOEXEC), "make an eventfd"));
-  Fd watch = TRY(WatchNftables());
+Result<std::unique_ptr<Firewall>> Firewall::Create(const NetNamespace& guests,
+                                                   const AddressPlan& plan, ServicePorts ports) {
+  const auto inside = TRY(guests.Enter());
+  std::unique_ptr<Firewall> firewall(new Firewall(guests));
   std::string script;
   if (firewall->Run(kProbe)) {
     firewall->has_inherited_ = true;
-    for (const char* chain : {"refuse", "closed", "sources", "egress", "dns", "translate", "input",
-                              "forward", "admit", "leave", "disguise"}) {
+    for (const char* chain : {"rebuff", "refuse", "closed", "sources", "egress", "dns", "translate",
+                              "count", "input", "forward", "leave", "disguise"}) {
       script += EmptyChain(chain);
     }
   }
-  TRY(firewall->Run(script + firewall->ruleset_));
-  firewall->watcher_ = std::thread(&Firewall::WatchTable, firewall.get(), std::move(watch));
+  TRY(firewall->Run(script + Ruleset(plan, ports)));
   return firewall;
 }
 
-Firewall::~Firewall() { StopWatching(); }
-
-void Firewall::StopWatching() {
-  if (!watcher_.joinable()) return;
-  eventfd_write(stop_.get(), 1);
-  watcher_.join();
+Result<> Firewall::SetRanges(const AddressPlan& plan) {
+  const std::scoped_lock lock(mutex_);
+  std::set<Cidr> node(plan.node.begin(), plan.node.end());
+  std::set<Cidr> cluster(plan.found.begin(), plan.found.end());
+  const std::string script =
+      SetScript("node", node_, node) + SetScript("cluster", cluster_, cluster);
+  node_ = cluster_ = std::nullopt;
+  if (!script.empty()) TRY(Run(script));
+  node_ = std::move(node);
+  cluster_ = std::move(cluster);
+  return {};
 }
 
-void Firewall::WatchTable(const Fd& watch) {
-  for (bool failed = false;;) {
-    std::array<pollfd, 2> fds{{{stop_.get(), POLLIN}, {watch.get(), POLLIN}}};
-    (void)Poll(fds, failed ? After(std::chrono::seconds(1)) : kNoDeadline);
-    if (fds[0].revents != 0) return;
-    if (!MayHaveLostTable(watch) && !failed) continue;
-    const std::scoped_lock lock(mutex_);
-    failed = false;
-    if (Run(kProbe)) continue;
-    const Result<> rebuilt = Rebuild();
-    failed = !rebuilt;
-    LogWarning("something removed the nftables table inet ramet; ",
-               rebuilt ? "it is back" : rebuilt.error().message);
-  }
+Result<> Firewall::AdmitOldConnections(Address guest) {
+  const std::scoped_lock lock(mutex_);
+  TRY(Run(Cat("add element inet ramet moved { ", FormatAddress(guest), " }\n")));
+  return {};
 }
 
 Result<> Firewall::Set(Address guest, const std::string& rules) {
@@ -279,25 +304,8 @@ Result<> Firewall::DropInherited() {
   return {};
 }
 
-Result<> Firewall::Remove() {
-  StopWatching();
-  const std::scoped_lock lock(mutex_);
-  TRY(Run("add table inet ramet\ndelete table inet ramet\n"));
-  return {};
-}
-
-Result<> Firewall::Rebuild() {
-  std::string script = "add table inet ramet\ndelete table inet ramet\n" + ruleset_;
-  for (const auto& [rules, chain] : chains_) script += ChainScript(chain.name, rules);
-  for (const auto& [guest, chain] : guests_)
-    script += Element("add", FormatAddress(guest), chain->second.name);
-  for (const auto& [guest, deadline] : deadlines_) script += DeadlineScript(guest, deadline);
-  TRY(Run(script));
-  has_inherited_ = false;
-  return {};
-}
-
 Result<std::string> Firewall::Run(const std::string& script) {
+  const auto inside = TRY(namespace_.Enter());
   const int status = nft_run_cmd_from_buffer(context_.get(), script.c_str());
   // Reading a buffer empties it.
   std::string output = nft_ctx_get_output_buffer(context_.get());

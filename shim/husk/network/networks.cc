@@ -5,16 +5,16 @@
 
 #include "lib/base/file.h"
 #include "lib/base/log.h"
-#include "shim/husk/network/firewall.h"
-#include "shim/husk/network/name_service.h"
-#include "shim/husk/network/netlink.h"
-#include "shim/husk/network/tunnel.h"
+#include "shim/husk/network/enforcer.h"
+#include "shim/husk/network/links.h"
+#include "shim/husk/network/netfilter.h"
+#include "shim/husk/network/uplink.h"
 
 namespace ramet::husk {
 namespace {
 
 // Hands slots out in rotation. A freed slot is reused only after its conntrack entries have been
-// deleted. Thread-safe.
+// deleted. Thread-safe, and for use in the guests' namespace.
 class Slots {
  public:
   explicit Slots(const AddressPlan& plan)
@@ -51,7 +51,7 @@ class Slots {
 
  private:
   enum class State : uint8_t { kFree, kUsed, kStale };
-  // A sweep reads the node's whole table of connections, so one serves many slots.
+  // A sweep reads the whole table of connections, so one serves many slots.
   static constexpr size_t kStaleBatch = 32;
 
   Result<> Sweep() {
@@ -72,16 +72,29 @@ class Slots {
 };
 
 // What all networks share.
-struct Node {
+struct Common {
+  // Only for what never changes in it.
   const AddressPlan plan;
+  const NetNamespace guests;
   Slots slots{plan};
-  std::unique_ptr<NameService> names;
+  std::unique_ptr<ProxyLink> link;
   std::unique_ptr<Firewall> firewall;
+  std::unique_ptr<Enforcer> enforcer;
 };
+
+Result<> SetUpNamespace(const NetNamespace& guests) {
+  const auto inside = TRY(guests.Enter());
+  // Otherwise IPv6's chatter wakes idle guests. A kernel may have no IPv6.
+  const Result<> quiet = WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+  if (!quiet && quiet.error().code != ENOENT) return quiet.error();
+  TRY(WriteFile("/proc/sys/net/ipv4/ip_forward", "1"));
+  return BringUp("lo", 0);
+}
 
 class TapNetwork final : public Network {
  public:
-  TapNetwork(Node& node, uint32_t slot, Fd tap) : node_(node), slot_(slot), tap_(std::move(tap)) {}
+  TapNetwork(Common& node, uint32_t slot, Fd tap)
+      : node_(node), slot_(slot), tap_(std::move(tap)) {}
 
   ~TapNetwork() override {
     // A slot whose rules remain must not go to another guest.
@@ -108,18 +121,23 @@ class TapNetwork final : public Network {
     return std::move(tap_);
   }
 
-  Result<> SetEgress(const Egress& egress) override {
-    const std::scoped_lock lock(mutex_);
-    if (!has_rules_ && egress.rules().empty()) return {};
-    const bool had_rules = has_rules_;
-    const Policy policy = TRY(Apply(egress));
-    if (!had_rules) return {};
-    // The new rules stop what the guest sends. Deleting the conntrack entries stops what is sent to
-    // it.
-    return DeleteFlows([&](const Flow& flow) {
-      return flow.source == address() && !node_.plan.range.Contains(flow.destination) &&
-             !policy.AllowsAddress(flow.destination, flow.port);
-    });
+  Result<> Configure(const proxy::Guest& guest) override {
+    return node_.enforcer->Set(address(), guest);
+  }
+
+  Decisions decisions() const override {
+    proxy::Request request;
+    request.set_address(address());
+    request.set_list_decisions(true);
+    request.set_wants_reply(true);
+    return node_.enforcer->Send(request).decisions();
+  }
+
+  void Record(const Decision& decision) override {
+    proxy::Request request;
+    request.set_address(address());
+    *request.mutable_record() = decision;
+    node_.enforcer->Send(request);
   }
 
   Result<> SetDeadline(Deadline deadline) override {
@@ -131,10 +149,9 @@ class TapNetwork final : public Network {
   }
 
   Result<Fd> Connect(uint16_t port) const override {
+    const auto inside = TRY(node_.guests.Enter());
     Fd fd =
         TRY(Own(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
-    // The firewall lets a guest's packets in to the node only if they are for a transparent socket.
-    SetOption(fd, SOL_IP, IP_TRANSPARENT, 1);
     const sockaddr_in guest = SocketAddress(address(), port);
     if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&guest), sizeof guest) < 0 &&
         errno != EINPROGRESS) {
@@ -144,76 +161,128 @@ class TapNetwork final : public Network {
     return fd;
   }
 
-  Result<Policy> Apply(const Egress& egress) {
-    Policy policy = TRY(Policy::Create(node_.plan, egress));
-    TRY(node_.firewall->Set(address(), policy.NftRules()));
-    has_rules_ = true;
-    node_.names->SetPolicy(address(), policy);
-    return policy;
-  }
-
  private:
   Address address() const { return node_.plan.Guest(slot_); }
 
   Result<> RemoveRules() {
-    if (has_rules_) {
-      node_.names->Forget(address());
-      TRY(node_.firewall->Set(address(), ""));
-    }
+    TRY(node_.enforcer->Forget(address()));
     return SetDeadline(kNoDeadline);
   }
 
-  Node& node_;
+  Common& node_;
   const uint32_t slot_;
   std::mutex mutex_;  // Guards the rest.
   Fd tap_;
-  // Whether rules were ever set, and so must be removed from the firewall and the name service.
-  bool has_rules_ = false;
   Deadline deadline_ = kNoDeadline;
 };
 
 class TapNetworks final : public Networks {
  public:
-  explicit TapNetworks(AddressPlan plan) : node_{.plan = std::move(plan)} {}
+  TapNetworks(NetworkOptions options, AddressPlan plan, NetNamespace guests)
+      : options_(std::move(options)), node_{std::move(plan), std::move(guests)} {}
 
-  Result<> Start(const std::string& dns_server) {
-    node_.names = TRY(NameService::Create(node_.plan, dns_server));
-    node_.firewall = TRY(Firewall::Create(node_.plan, node_.names->ports()));
-    return WriteFile("/proc/sys/net/ipv4/ip_forward", "1");
+  Result<> Start(const proxy::Plan& given) {
+    TRY(SetUpNamespace(node_.guests));
+    if (options_.start_proxy) {
+      const auto inside = TRY(node_.guests.Enter());
+      node_.link = TRY(ProxyLink::Create(options_.start_proxy));
+    }
+    const ServicePorts ports = node_.link ? node_.link->ports() : ServicePorts{1, 1};
+    node_.firewall = TRY(Firewall::Create(node_.guests, node_.plan, ports));
+    node_.enforcer =
+        std::make_unique<Enforcer>(node_.guests, *node_.firewall, node_.link.get(), given);
+    const auto plan_with = [this](const std::vector<Address>& own) {
+      return node_.enforcer->ChangePlan([&](proxy::Plan& plan) {
+        plan.mutable_node_addresses()->Assign(own.begin(), own.end());
+      });
+    };
+    if (!node_.link) return plan_with({});
+    uplink_ = TRY(Uplink::Create(node_.guests, node_.plan, options_.proxy_uid, plan_with));
+    return node_.link->Start();
   }
 
   Result<std::unique_ptr<Network>> Make() override {
     TRY(node_.firewall->DropInherited());
+    const auto inside = TRY(node_.guests.Enter());
     for (uint32_t tried = 1;; ++tried) {
       const uint32_t slot = TRY(node_.slots.Take());
       const std::string name = Cat(kTapPrefix, slot);
-      Result<Fd> tap = MakeTap(name, node_.plan.Gateway(slot)).In("make ", name);
-      if (tap) return {std::make_unique<TapNetwork>(node_, slot, *std::move(tap))};
+      Result<Fd> tap = MakeTap(name).In("make ", name);
+      if (tap) {
+        auto network = std::make_unique<TapNetwork>(node_, slot, *std::move(tap));
+        TRY(BringUp(name, node_.plan.Gateway(slot)));
+        return {std::move(network)};
+      }
       node_.slots.Release(slot);
       // A VMM that is on its way out may still hold the slot's last tap.
       if (tap.error().code != EBUSY || tried == node_.plan.slots()) return tap.error();
     }
   }
 
-  Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const Egress& egress) override {
+  Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const proxy::Guest& guest) override {
     TRY(node_.slots.Adopt(slot));
     auto network = std::make_unique<TapNetwork>(node_, slot, Fd());
-    TRY(network->Apply(egress));
+    TRY(network->Configure(guest));
+    const auto inside = TRY(node_.guests.Enter());
+    const std::string name = Cat(kTapPrefix, slot);
+    // A tap that is missing costs the guest its network, which is better than its life.
+    if (const Result<bool> up = IsUp(name); !up) {
+      LogWarning(guest.name(),
+                 " has no network until it is suspended and resumed: ", up.error().message);
+    } else if (!*up) {
+      TRY(node_.firewall->AdmitOldConnections(node_.plan.Guest(slot)));
+      TRY(BringUp(name, node_.plan.Gateway(slot)));
+    }
     return {std::move(network)};
   }
 
-  Result<> Remove() override { return node_.firewall->Remove(); }
+  Result<> SetSettings(const NetworkSettings& settings) override {
+    TRY(node_.enforcer->ChangePlan(
+        [&](proxy::Plan& plan) { *plan.mutable_settings() = settings; }));
+    // They are in force, and the operator sends them to the next husk too.
+    if (const Result<> kept = ReplaceFile(options_.settings_path, settings.SerializeAsString());
+        !kept)
+      LogError(kept.error());
+    return {};
+  }
+
+  std::string Clash() const override { return node_.enforcer->plan()->Clash(); }
+
+  proxy::Usage Usage() const override {
+    proxy::Request request;
+    request.set_wants_reply(true);
+    return node_.enforcer->Send(request).usage();
+  }
+
+  Result<> Remove() override {
+    uplink_.reset();
+    TRY(Uplink::Remove());
+    TRY(RemoveTree(options_.settings_path));
+    return NetNamespace::Unpin(options_.namespace_path);
+  }
 
  private:
-  Node node_;
+  const NetworkOptions options_;
+  Common node_;
+  std::unique_ptr<Uplink> uplink_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Networks>> Networks::Create(const NetworkOptions& options) {
-  auto networks = std::make_unique<TapNetworks>(
-      TRY(AddressPlan::Create(options.guest_cidr, options.cluster_cidrs, options.blocked_cidrs)));
-  TRY(networks->Start(options.dns_server).In("set up guests' networks"));
+  proxy::Plan given;
+  given.set_guest_cidr(options.guest_cidr);
+  given.mutable_cluster_cidrs()->Add(options.cluster_cidrs.begin(), options.cluster_cidrs.end());
+  given.mutable_blocked_cidrs()->Add(options.blocked_cidrs.begin(), options.blocked_cidrs.end());
+  AddressPlan plan = TRY(AddressPlan::Create(given));
+  // A file that a power cut has emptied says nothing.
+  if (const Result<std::string> kept = ReadFile(options.settings_path); kept && !kept->empty()) {
+    if (!given.mutable_settings()->ParseFromString(*kept) || !AddressPlan::Create(given))
+      given.clear_settings();
+  }
+  NetNamespace guests = TRY(NetNamespace::Pinned(options.namespace_path));
+  auto networks = std::make_unique<TapNetworks>(options, std::move(plan), std::move(guests));
+  TRY(networks->Start(given).In("set up guests' networks"));
   return {std::move(networks)};
 }
 

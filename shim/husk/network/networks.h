@@ -1,6 +1,8 @@
 // The node's side of guests' networks: a tap, a /30 and a MAC for each VM, and its egress rules.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,8 +10,14 @@
 #include "lib/base/fd.h"
 #include "lib/base/time.h"
 #include "proto/husk.pb.h"
+#include "proto/proxy.pb.h"
 
 namespace ramet::husk {
+
+// Starts a proxy with copies of the descriptors that proto/proxy.proto lists. Destruction of the
+// result ends it.
+using StartProxy = std::function<Result<std::shared_ptr<void>>(const std::array<int, 4>& fds)>;
+StartProxy ProxyProgram(const std::vector<std::string>& argv);
 
 struct NetworkOptions {
   // Guests' /30s are cut from this range, which never appears outside the node.
@@ -18,8 +26,12 @@ struct NetworkOptions {
   std::vector<std::string> cluster_cidrs;
   // Closed whatever is listed, beside the link-local and metadata addresses.
   std::vector<std::string> blocked_cidrs;
-  // "address:port" of the upstream DNS server. Empty means the node's resolv.conf.
-  std::string dns_server;
+  // Without it guests have no way out at all, which does for a benchmark.
+  StartProxy start_proxy;
+  uid_t proxy_uid = 0;
+  // Where the guests' network namespace is mounted, and where the operator's settings are kept.
+  std::string namespace_path;
+  std::string settings_path;
 };
 
 // One VM's network. Destruction removes its rules and frees its addresses. Thread-safe.
@@ -34,12 +46,14 @@ class Network {
   // The device lasts as long as this descriptor does.
   virtual Fd TakeTap() = 0;
   // Replaces the rules. A network starts with none, so nothing gets out.
-  virtual Result<> SetEgress(const Egress& egress) = 0;
+  virtual Result<> Configure(const proxy::Guest& guest) = 0;
+  // The latest on its traffic, to which Record adds one of the caller's.
+  virtual Decisions decisions() const = 0;
+  virtual void Record(const Decision& decision) = 0;
   // From then on the node's kernel drops all packets to and from the guest, even with no husk. It
   // resets no connection, so a later deadline lets them go on. A network starts with kNoDeadline.
   virtual Result<> SetDeadline(Deadline deadline) = 0;
-  // A non-blocking TCP connection to the guest. The firewall lets no other program on the node make
-  // one.
+  // A non-blocking TCP connection to the guest.
   virtual Result<Fd> Connect(uint16_t port) const = 0;
 };
 
@@ -52,8 +66,12 @@ class Networks {
   // Slow; the husk calls it ahead of need.
   virtual Result<std::unique_ptr<Network>> Make() = 0;
   // The network of a VM that outlived the last husk. All are adopted before the first Make.
-  virtual Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const Egress& egress) = 0;
-  // Takes the rules off the node. No guest may be left.
+  virtual Result<std::unique_ptr<Network>> Adopt(uint32_t slot, const proxy::Guest& guest) = 0;
+  virtual Result<> SetSettings(const NetworkSettings& settings) = 0;
+  // As AddressPlan::Clash. It never waits.
+  virtual std::string Clash() const = 0;
+  virtual proxy::Usage Usage() const = 0;
+  // Takes it all off the node. No guest may be left.
   virtual Result<> Remove() = 0;
 };
 

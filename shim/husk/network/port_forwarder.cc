@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "shim/husk/network/tunnel.h"
+#include "lib/base/socket.h"
 
 namespace ramet::husk {
 namespace {
@@ -22,11 +22,6 @@ Result<Fd> Listen(uint16_t& port) {
   }
   port = ntohs(address.sin_port);
   return fd;
-}
-
-// Unless both streams have ended, closing resets the connection, so a cut one never looks whole.
-void ResetOnClose(const Fd& socket, bool reset) {
-  SetOption(socket, SOL_SOCKET, SO_LINGER, linger{.l_onoff = reset ? 1 : 0, .l_linger = 0});
 }
 
 // It buffers nothing: a side is read only when the other can take some.
@@ -85,13 +80,18 @@ void PortForwarder::Accept() {
   for (const auto& [port, listener] : listeners_) fds.push_back({listener.get(), POLLIN});
   while (Poll(fds, kNoDeadline) && fds[0].revents == 0) {
     for (const auto& [port, listener] : listeners_) {
-      Fd client(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      sockaddr_in peer{};
+      socklen_t size = sizeof peer;
+      Fd client(accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size,
+                        SOCK_NONBLOCK | SOCK_CLOEXEC));
       if (!client) continue;
       ResetOnClose(client, true);
       if (*connections_ >= kMaxConnections) continue;
       ++*connections_;
-      std::thread([client = std::move(client), port = port, dial = dial_, count = connections_] {
-        if (const Result<Connection> guest = dial(port)) Relay(client, *guest);
+      std::thread([client = std::move(client), port = port, peer, dial = dial_,
+                   count = connections_] {
+        if (const Result<Connection> guest = dial(port, ntohl(peer.sin_addr.s_addr)))
+          Relay(client, *guest);
         --*count;
       }).detach();
     }

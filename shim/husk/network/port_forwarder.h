@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "lib/base/fd.h"
+#include "shim/husk/policy/addresses.h"
 
 namespace ramet::husk {
 
@@ -23,8 +24,9 @@ class PortForwarder {
     // sends no FIN.
     Fd gone;
   };
-  // Connects to one of the guest's ports. It may take long, and is called on many threads.
-  using Dial = std::function<Result<Connection>(uint16_t port)>;
+  // Connects to one of the guest's ports, if the client may. That can take long, and is called on
+  // many threads.
+  using Dial = std::function<Result<Connection>(uint16_t port, Address client)>;
   // Maps each guest port to the node port that leads to it.
   using Ports = std::map<uint16_t, uint16_t>;
 

@@ -93,6 +93,17 @@ Result<Empty> NodeControl::SetEgress(const SetEgressRequest& request, const Call
   return ToEmpty(TRY(FindGuest(request.ref()))->SetEgress(egress));
 }
 
+Result<Empty> NodeControl::SetCredentials(const SetCredentialsRequest& request,
+                                          const CallOptions& options) {
+  const auto call = TRY(Admit(request.ref(), options));
+  return ToEmpty(TRY(FindGuest(request.ref()))->SetCredentials(request.credentials()));
+}
+
+Result<Empty> NodeControl::SetNetwork(const NetworkSettings& request, const CallOptions& options) {
+  const auto call = TRY(sessions_.Admit(options.session, ""));
+  return ToEmpty(node_.deps().host.hypervisor.SetNetworkSettings(request));
+}
+
 Result<Empty> NodeControl::SetFence(const SetFenceRequest& request, const CallOptions& options) {
   const auto call = TRY(Admit(request.ref(), options));
   return ToEmpty(TRY(FindGuest(request.ref()))->SetFence(request));

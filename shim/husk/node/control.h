@@ -22,6 +22,9 @@ class NodeControl final : public HuskControl {
   Result<Vm> Start(const StartRequest& request, const CallOptions& options) override;
   Result<Empty> SetPorts(const SetPortsRequest& request, const CallOptions& options) override;
   Result<Empty> SetEgress(const SetEgressRequest& request, const CallOptions& options) override;
+  Result<Empty> SetCredentials(const SetCredentialsRequest& request,
+                               const CallOptions& options) override;
+  Result<Empty> SetNetwork(const NetworkSettings& request, const CallOptions& options) override;
   Result<Empty> SetFence(const SetFenceRequest& request, const CallOptions& options) override;
   Result<Attempt> Suspend(const SuspendRequest& request, const CallOptions& options) override;
   Result<Attempt> Resume(const ResumeRequest& request, const CallOptions& options) override;

@@ -144,6 +144,7 @@ Result<Vm> Node::Start(const StartRequest& request) {
   record.set_name(request.setup().name());
   if (request.has_rate_limits()) *record.mutable_rate_limits() = request.rate_limits();
   if (request.has_egress()) *record.mutable_egress() = request.egress();
+  record.set_inherits_headers(request.inherits_headers());
   const auto guest = std::make_shared<Guest>(deps_, std::move(record));
 
   // A member's workload runs already, so it is too late for what must come before that.

@@ -38,6 +38,7 @@ MemoryUsage Node::Meter() {
   metered.stalled_sandboxes = std::ranges::count_if(
       guests, [](const auto& guest) { return guest->record().vm().has_stall(); });
   metered.usable = room.problem().empty();
+  metered.proxy = deps_.host.hypervisor.ProxyUsage();
   return metered;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/proxy.pb.h"
 #include "shim/store/extent_map.h"
 
 namespace ramet::husk {
@@ -35,6 +36,7 @@ struct MemoryUsage {
   int64_t disk_room_bytes = 0;
   size_t stalled_sandboxes = 0;
   bool usable = false;
+  proxy::Usage proxy;
 };
 
 MemoryUsage Meter(const std::vector<Holder>& holders);

@@ -6,10 +6,29 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include "lib/control/egress.h"
+
 namespace ramet::husk {
 namespace {
 
 using prometheus::Histogram;
+
+void AddProxy(const proxy::Usage& usage, prometheus::Registry& registry) {
+  prometheus::BuildGauge()
+      .Name("ramet_proxy_connections")
+      .Help("Guests' connections that the proxy holds.")
+      .Register(registry)
+      .Add({})
+      .Set(static_cast<double>(usage.connections()));
+  auto& decisions = prometheus::BuildCounter()
+                        .Name("ramet_egress_decisions_total")
+                        .Help("Decisions on guests' lookups, connections and requests.")
+                        .Register(registry);
+  for (int i = 0; i < std::min(usage.decisions_size(), Decision::Verdict_ARRAYSIZE); ++i) {
+    decisions.Add({{"verdict", VerdictName(static_cast<Decision::Verdict>(i))}})
+        .Increment(static_cast<double>(usage.decisions(i)));
+  }
+}
 
 class MeterCollector : public prometheus::Collectable {
  public:
@@ -55,6 +74,7 @@ class MeterCollector : public prometheus::Collectable {
     gauge("ramet_node_usable", "1 if the node has passed its check, and takes sandboxes.")
         .Add({})
         .Set(usage.usable ? 1 : 0);
+    AddProxy(usage.proxy, registry);
     return registry.Collect();
   }
 

@@ -21,8 +21,10 @@ void Renew(const kube::Client& client, const AnnounceOptions& options,
   std::string failure = "not yet announced";
   Deadline due;
   do {
-    const std::string was = std::exchange(lease.problem, options.problem());
-    if (failure.empty() && was == lease.problem && Clock::now() < due) continue;
+    const kube::HuskLease was = lease;
+    lease.problem = options.problem();
+    lease.warning = options.warning();
+    if (failure.empty() && was == lease && Clock::now() < due) continue;
     due = After(lease.duration / 4 - kInterval);
     lease.renewed = WallClock::now();
     const Clock::time_point sent = Clock::now();

@@ -22,6 +22,8 @@ struct AnnounceOptions {
   uint64_t memory_bytes = 0;
   // Why the node takes no sandboxes, or empty. A change is announced within a second.
   std::function<std::string()> problem;
+  // Likewise, for what is amiss but stops nothing.
+  std::function<std::string()> warning;
   // Called after each renewal, with a time from before it was sent.
   std::function<void(Clock::time_point sent)> on_renewed;
 };

@@ -132,6 +132,13 @@ class Service final : public Husk::Service {
   Status SetEgress(ServerContext* context, const SetEgressRequest* request, Empty* reply) override {
     return Forward(*context, &HuskControl::SetEgress, *request, *reply);
   }
+  Status SetCredentials(ServerContext* context, const SetCredentialsRequest* request,
+                        Empty* reply) override {
+    return Forward(*context, &HuskControl::SetCredentials, *request, *reply);
+  }
+  Status SetNetwork(ServerContext* context, const NetworkSettings* request, Empty* reply) override {
+    return Forward(*context, &HuskControl::SetNetwork, *request, *reply);
+  }
   Status SetFence(ServerContext* context, const SetFenceRequest* request, Empty* reply) override {
     return Forward(*context, &HuskControl::SetFence, *request, *reply);
   }
@@ -213,6 +220,14 @@ class Service final : public Husk::Service {
     const Status status = Authorize(*context, Validate(*ref));
     if (!status.ok()) return status;
     return InTurn(surveys_, *ref, *reply, [&] { return node_.Measure(*ref); });
+  }
+
+  Status ListDecisions(ServerContext* context, const Ref* ref, Decisions* reply) override {
+    if (Status status = Authorize(*context, Validate(*ref)); !status.ok()) return status;
+    const std::shared_ptr<Guest> guest = node_.Find(*ref);
+    if (!guest) return NotRunning();
+    return InTurn(surveys_, *ref, *reply,
+                  [&] { return Result<Decisions>(guest->ListDecisions()); });
   }
 
   Status ReadRecord(ServerContext* context, const ReadBlobRequest* request, Chunk* reply) override {

@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/random.h"
+#include "lib/control/egress.h"
 #include "shim/husk/base/failure.h"
 #include "shim/husk/sandbox/handshake.h"
 
@@ -17,10 +18,6 @@ constexpr auto kLongestTurn = 2s;
 // Each of an agent's reports can cost a write to the API server.
 constexpr int kUnpacedReports = 16;
 constexpr auto kReportInterval = 5s;
-
-std::string FormatAddress(uint32_t address) {
-  return Cat(address >> 24, ".", address >> 16 & 255, ".", address >> 8 & 255, ".", address & 255);
-}
 
 }  // namespace
 
@@ -85,9 +82,7 @@ Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup, const Size& siz
   as.set_generation(record_.vm().generation());
   *as.mutable_interface() = micro_vm->network().interface();
   TRY(ApplyFence());
-  if (record_.has_egress()) {
-    TRY(Because(Failure::START_FAILED, micro_vm->network().SetEgress(egress())));
-  }
+  TRY(Because(Failure::START_FAILED, micro_vm->network().Configure(NetworkConfig())));
   lock.unlock();
 
   TRY(ApplyRateLimits(*micro_vm));
@@ -152,7 +147,9 @@ Result<> Guest::AttachVm(const std::shared_ptr<MicroVm>& micro_vm) {
   record_.set_network_slot(network.slot());
   record_.mutable_vm()->set_address(FormatAddress(network.interface().address()));
   TRY(ApplyFence());
-  return Because(Failure::START_FAILED, network.SetEgress(egress()));
+  // Only the operator can give it the values for headers that it has inherited.
+  if (record_.inherits_headers()) Publish();
+  return Because(Failure::START_FAILED, network.Configure(NetworkConfig()));
 }
 
 Result<> Guest::SendResume(Startup& startup, agent::Resume resume) {
@@ -280,6 +277,7 @@ void Guest::Delete() {
   const Ref ref = record_.vm().ref();
   reservation_.reset();
   forwarder_.reset();
+  credentials_.Clear();
   lock.unlock();
   micro_vm.reset();
   deps_.store.RemoveVmState(ref);
@@ -297,10 +295,6 @@ bool Guest::Alive() const {
   return micro_vm && !(*micro_vm)->Exited();
 }
 
-const Egress& Guest::egress() const {
-  return record_.has_egress() ? record_.egress() : record_.inherited_egress();
-}
-
 SnapshotMetadata Guest::metadata() const {
   const std::scoped_lock lock(mutex_);
   const Vm& vm = record_.vm();
@@ -314,20 +308,6 @@ SnapshotMetadata Guest::metadata() const {
   metadata.set_guest_kernel(vm.identity().kernel());
   metadata.set_restart_policy(vm.restart_policy());
   return metadata;
-}
-
-Result<> Guest::SetEgress(const std::optional<Egress>& egress) {
-  const std::shared_lock steady(changing_);
-  const std::scoped_lock lock(mutex_);
-  if (egress.has_value() == record_.has_egress() &&
-      egress.value_or(Egress()).SerializeAsString() == record_.egress().SerializeAsString()) {
-    return {};
-  }
-  if (vm_) TRY(vm_->network().SetEgress(egress.value_or(record_.inherited_egress())));
-  record_.clear_egress();
-  if (egress) *record_.mutable_egress() = *egress;
-  Publish();
-  return record_.vm().state() == Vm::SUSPENDED ? RewriteSavedRecord() : Result<>();
 }
 
 Result<std::shared_ptr<MicroVm>> Guest::RunningVm() const {
@@ -412,6 +392,8 @@ Result<> Guest::JournalChange(const std::function<void(VmRecord&)>& change) {
 void Guest::Publish() {
   if (record_.vm().state() != Vm::RUNNING) record_.mutable_vm()->clear_stall();
   *record_.mutable_vm()->mutable_fence() = fence_;
+  record_.mutable_vm()->set_credentials_version(credentials_.version());
+  *record_.mutable_vm()->mutable_headers() = HeadersOf(egress());
   // The disks that it had go only once the journal names the new ones.
   const std::shared_ptr<KeptDisks> earlier = disks_;
   const Vm::State state = record_.vm().state();

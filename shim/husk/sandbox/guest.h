@@ -46,8 +46,6 @@ class Guest : public std::enable_shared_from_this<Guest> {
   VmRecord record() const;
   // Whether it has a VM whose process hasn't ended.
   bool Alive() const;
-  // Without rules of its own it has those that it inherited.
-  Result<> SetEgress(const std::optional<Egress>& egress);
   // The keeper holds the result for the fork point or the Branch that the request's ref names.
   // Fails with SOURCE_NOT_RUNNING unless it is running or suspended.
   Result<CaptureResult> Capture(const CaptureRequest& request = {}, bool for_branch = false);
@@ -72,7 +70,12 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<Fd> ConnectToAgent(const ResumeRequest* wake = nullptr);
   // Its VMM's log, and a descriptor that is readable once that VMM has ended.
   Result<std::pair<Fd, Fd>> OpenConsole() const;
+
+  // In guest_network.cc. Without rules of its own it has those that it inherited.
+  Result<> SetEgress(const std::optional<Egress>& egress);
+  Result<> SetCredentials(const Credentials& credentials);
   Result<> SetPorts(const SetPortsRequest& request);
+  Decisions ListDecisions() const;
 
   // In guest_fence.cc.
   Result<> SetFence(const SetFenceRequest& request);
@@ -128,11 +131,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<CaptureResult> CaptureStopped(const CaptureRequest& request, CaptureNote note);
   // Changes the record, and publishes it.
   void Update(const std::function<void(Vm&)>& change);
-  // Gives the record to the journal and the watchers. Needs `mutex_`, as do the next two.
+  // Gives the record to the journal and the watchers. Needs `mutex_`, as does the next.
   void Publish();
   // Changes the record only if the journal takes the change. Watchers are told nothing.
   Result<> JournalChange(const std::function<void(VmRecord&)>& change);
-  const Egress& egress() const;
   SnapshotMetadata metadata() const;
 
   // In guest_suspend.cc.
@@ -171,8 +173,6 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // In guest_recovery.cc.
   // For a guest with no VMM. If it has no saved state either, it has ended.
   void AdoptSavedState(std::optional<VmRecord> saved, const Error& otherwise);
-  // Needs `mutex_`.
-  void ReopenPorts();
   // These two need `changing_`.
   void FinishResumption(const std::shared_ptr<MicroVm>& micro_vm,
                         const Capacity::Reservation& reservation);
@@ -190,9 +190,14 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // Why a start has failed: its VM's stall if it has one, since that will pass.
   Error BlameStall(MicroVm& micro_vm, const Error& otherwise) const;
 
-  // In guest_calls.cc. The first needs `mutex_`.
-  Result<> ForwardPorts(const PortForwarder::Ports& ports);
-  Result<PortForwarder::Connection> Dial(uint16_t port);
+  // In guest_network.cc. All but the last two need `mutex_`.
+  // As they are in force, and with all else that its network needs.
+  Egress egress() const;
+  proxy::Guest NetworkConfig() const;
+  Result<> ForwardPorts(std::vector<Vm::Port> wanted);
+  void ReopenPorts();
+  Result<> AdmitClient(uint16_t port, Address client);
+  Result<PortForwarder::Connection> Dial(uint16_t port, Address client);
 
   Dependencies& deps_;
   // Held alone while the VM is being suspended or replaced, and shared by those who use it.
@@ -211,7 +216,10 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // While it runs: its origin, if that is to stay loaded, and its share of the node's memory.
   SnapshotRef origin_;
   Capacity::Reservation reservation_;
+  Credentials credentials_;
   std::unique_ptr<PortForwarder> forwarder_;
+  // Clients of its ports that wait to be listed.
+  std::atomic<int> strangers_ = 0;
   // The holder of the second VM, during Replace.
   std::shared_ptr<Guest> successor_;
   Clock::time_point last_call_;

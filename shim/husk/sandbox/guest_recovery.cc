@@ -29,7 +29,7 @@ void Guest::Adopt(const std::optional<VmRecord>& saved) {
   if (const std::string vmm = LiveVmmOf(left); !vmm.empty()) {
     const uint32_t slot =
         left.has_resuming() ? left.resuming().network_slot() : left.network_slot();
-    adopted = deps_.host.hypervisor.Adopt(vmm, slot, egress());
+    adopted = deps_.host.hypervisor.Adopt(vmm, slot, NetworkConfig());
   }
   if (!adopted) {
     if (!left.disks_of().empty()) disks_ = deps_.host.hypervisor.AdoptDisks(left.disks_of());
@@ -72,12 +72,6 @@ void Guest::AdoptSavedState(std::optional<VmRecord> saved, const Error& otherwis
   }
   left.vm().state() == Vm::ENDED ? Update([](Vm&) {}) : MarkEnded(otherwise);
   deps_.store.RemoveVmState(ref);
-}
-
-void Guest::ReopenPorts() {
-  PortForwarder::Ports ports;
-  for (const Vm::Port& port : record_.vm().ports()) ports[port.guest()] = port.node();
-  if (const Result<> opened = ForwardPorts(ports); !opened) LogError(opened.error());
 }
 
 // The agent takes the thaw a second time, so it doesn't matter whether the first was sent.

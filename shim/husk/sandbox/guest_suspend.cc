@@ -214,6 +214,7 @@ Result<> Guest::Rollback(const LoadOrigin& load_origin, const RollbackRequest& r
   } else {
     TRY(RunningVm());
   }
+  next.set_inherits_headers(request.start().inherits_headers());
   vm.set_rollback_token(request.token());
   vm.clear_command_exit();
   vm.clear_incidents();
@@ -249,6 +250,7 @@ Result<> Guest::Replace(VmRecord record, Capacity::Reservation reservation,
   std::unique_lock lock(mutex_);
   if (deleted_) return Fail("it was deleted");
   successor_ = successor;
+  successor->credentials_ = credentials_;
   (void)ApplyFence();
   lock.unlock();
   Result<AgentWatch> watch = start(*successor);

@@ -42,6 +42,8 @@ class KvmMicroVm final : public MicroVm {
     return RestoreVmm(options_, *vmm_, snapshot);
   }
   Result<CaptureResult> Capture(const CaptureNote& note) override {
+    // The Branch is only larger if the guest is slow, or too old for this.
+    if (note.for_branch()) (void)Scrub();
     return keeper_.Capture(*vmm_, note);
   }
   Result<CaptureResult> CaptureAndHold(const Shape& shape) override {
@@ -86,6 +88,15 @@ class KvmMicroVm final : public MicroVm {
   Result<Fd> OpenPidFd() const override { return Duplicate(vmm_->exit_fd()); }
 
  private:
+  Result<agent::Response> Scrub() const {
+    const Deadline deadline = After(std::chrono::seconds(5));
+    AgentSocket agent(TRY(OpenAgentSocket()));
+    agent::Request request;
+    request.mutable_scrub();
+    TRY(agent.Send(request, deadline));
+    return agent.Receive(deadline);
+  }
+
   const Options& options_;
   const Fd& modules_;
   KeeperProcess& keeper_;
@@ -135,6 +146,12 @@ class KvmHypervisor final : public Hypervisor {
 
   Keeper& keeper() override { return keeper_; }
 
+  Result<> SetNetworkSettings(const NetworkSettings& settings) override {
+    return networks_->SetSettings(settings);
+  }
+  std::string AddressClash() const override { return networks_->Clash(); }
+  proxy::Usage ProxyUsage() const override { return networks_->Usage(); }
+
   Result<std::unique_ptr<MicroVm>> Spawn() override {
     std::unique_ptr<Network> network = TRY(networks_->Make());
     std::unique_ptr<VmmProcess> vmm = TRY(VmmProcess::Spawn(options_, *network));
@@ -145,9 +162,9 @@ class KvmHypervisor final : public Hypervisor {
   }
 
   Result<std::unique_ptr<MicroVm>> Adopt(const std::string& name, uint32_t network_slot,
-                                         const Egress& egress) override {
+                                         const proxy::Guest& guest) override {
     auto vmm = TRY(Because(Failure::GUEST_EXITED, VmmProcess::Adopt(options_, name)));
-    std::unique_ptr<Network> network = TRY(networks_->Adopt(network_slot, egress));
+    std::unique_ptr<Network> network = TRY(networks_->Adopt(network_slot, guest));
     return {std::make_unique<KvmMicroVm>(options_, modules_, keeper_, AdoptDisks(name),
                                          std::move(network), std::move(vmm))};
   }
@@ -187,7 +204,10 @@ class KvmHypervisor final : public Hypervisor {
 }  // namespace
 
 Result<std::unique_ptr<Hypervisor>> CreateKvmHypervisor(const Options& options) {
-  std::unique_ptr<Networks> networks = TRY(Networks::Create(options.network));
+  NetworkOptions network = options.network;
+  network.namespace_path = options.run_directory + "/netns";
+  network.settings_path = options.state_directory + "/network";
+  std::unique_ptr<Networks> networks = TRY(Networks::Create(network));
   TRY(Cgroup::MakeParent(options));
   Fd modules = TRY(LoadModulesDisk(options));
   return {std::make_unique<KvmHypervisor>(options, std::move(modules), std::move(networks))};

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "shim/husk/network/tunnel.h"
+#include "lib/base/socket.h"
 #include "test/bench/node/meter.h"
 #include "test/bench/node/samples.h"
 
@@ -36,10 +36,10 @@ while True:
 Result<> Exchange(husk::Address address, size_t sent, size_t expected) {
   const Fd fd = TRY(Own(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
   // As the husk connects to a Service's port, so the firewall needn't be opened.
-  husk::SetOption(fd, SOL_IP, IP_TRANSPARENT, 1);
+  SetOption(fd, SOL_IP, IP_TRANSPARENT, 1);
   const timeval patience{.tv_sec = std::chrono::seconds(kPatience).count()};
   for (const int timeout : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    husk::SetOption(fd, SOL_SOCKET, timeout, patience);
+    SetOption(fd, SOL_SOCKET, timeout, patience);
   }
   const sockaddr_in guest = husk::SocketAddress(address, kStreamPort);
   if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&guest), sizeof guest) < 0) {

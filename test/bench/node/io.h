@@ -1,7 +1,7 @@
 // A guest's network, output and disk, measured the same way under every VMM.
 #pragma once
 
-#include "shim/husk/network/addresses.h"
+#include "shim/husk/policy/addresses.h"
 #include "test/bench/node/workload.h"
 
 namespace ramet::bench {

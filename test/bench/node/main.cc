@@ -57,8 +57,7 @@ Result<> Measure(const std::vector<std::string>& arguments) {
                                                     .vmm = work + "/ramet-vmm",
                                                     .kernel = work + "/vmlinux",
                                                     .initramfs = work + "/initramfs.cpio",
-                                                    .kernel_args = GuestArguments(),
-                                                    .network = {.dns_server = "127.0.0.1:53"}};
+                                                    .kernel_args = GuestArguments()};
   const int rounds = std::stoi(arguments[3]);
   const store::Image image = TRY(OpenImage(work + "/image"));
   Rig& rig = *TRY(Rig::Create(options, image));

@@ -42,6 +42,11 @@ class StandIn final : public Husk::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status SetNetwork(grpc::ServerContext* /*context*/, const NetworkSettings* /*request*/,
+                          Empty* /*reply*/) override {
+    return grpc::Status::OK;
+  }
+
  private:
   Broadcaster broadcaster_;
 };
@@ -62,6 +67,7 @@ int main(int argc, char** argv) {
                                      .node_name = "stand-in",
                                      .address = argv[3],
                                      .problem = [] { return ""; },
+                                     .warning = [] { return ""; },
                                      .on_renewed = [](ramet::Clock::time_point) {}});
   if (!server || !announcer) return EXIT_FAILURE;
   server->Wait();

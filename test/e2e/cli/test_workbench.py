@@ -54,7 +54,7 @@ def running(sandbox, command, *args):
         ([], "--image, --pool and --branch"),
         (["--pool", "absent"], 'no pool "absent"'),
         (["--branch", "absent"], 'no Branch "absent"'),
-        (["--pool", "p", "--memory", "1G"], "go with --image"),
+        (["--pool", "p", "--pull-secret", "s"], "go with --image"),
         (["--image", "i", "--memory", "1GB"], "--memory"),
     ],
 )
@@ -191,7 +191,7 @@ def test_kubectl_completes_commands_flags_and_names(ramet, sandbox, tmp_path):
         env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         return lab.run("kubectl", "__complete", "ramet", *words, env=env).stdout.split()[:-1]
 
-    assert offered("r") == ["resume", "rollback", "run"]
+    assert offered("r") == ["restart", "resume", "rollback", "run"]
     assert offered("branch", "p") == ["prune"]
     assert offered("logs", "--co") == ["--console", "--context"]
     assert offered("exec", "-n", ramet.name, "run-") == [sandbox.name]

@@ -35,7 +35,7 @@ def test_hooks_run_in_order_after_the_reset_and_before_the_thaw(source):
 
 def test_what_a_hook_leaves_running_joins_the_workload(source):
     child = source.fork(hooks=[["sh", "-c", "sleep 9999 & echo $! >/run/left"]])
-    assert child.sh("cat /proc/$(cat /run/left)/cgroup") == "0::/workload"
+    assert child.sh("cat /proc/$(cat /run/left)/cgroup") == child.sh("cat /proc/self/cgroup")
     child.delete()
 
 

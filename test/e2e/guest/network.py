@@ -86,3 +86,38 @@ def poll(targets):
     while polling:
         polls.append([reach(*target) for target in targets])
         time.sleep(0.05)
+
+
+pestering = True
+pestered = []
+
+
+def pester(address, port):
+    while pestering:
+        pestered.append(outcome(send_from, "0.0.0.0", address, port))
+
+
+kept = []
+
+
+def churn(host, port, count):
+    """Makes that many connections, of which it keeps a tenth and half closes another."""
+    address = socket.gethostbyname(host)
+    for number in range(count):
+        connection = connect(address, port)
+        exchange(connection)
+        if number % 10 == 1:
+            connection.shutdown(socket.SHUT_WR)
+        if number % 10 < 2:
+            kept.append(connection)
+        else:
+            connection.close()
+    return count
+
+
+def vanish():
+    """Forgets the connections that it has kept, and tells their peers nothing."""
+    tcp_repair = 19
+    while kept:
+        with kept.pop() as connection:
+            outcome(connection.setsockopt, socket.SOL_TCP, tcp_repair, 1)

@@ -12,7 +12,7 @@ block, heap = os.urandom(1 << 20), mmap.mmap(-1, 800 << 20, flags=mmap.MAP_PRIVA
 heap.madvise(mmap.MADV_HUGEPAGE)
 def chunk(index): return block[index:] + block[:index]
 for index in range(800): heap[index << 20 : (index + 1) << 20] = chunk(index)
-def whole(): return all(heap[index << 20 : (index + 1) << 20] == chunk(index) for index in range(800))
+def whole(): return all(heap[at << 20 : (at + 1) << 20] == chunk(at) for at in range(800))
 """
 
 

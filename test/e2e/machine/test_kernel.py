@@ -15,7 +15,8 @@ FEATURES = {
     "bridge": "ip link add br0 type bridge; ip link add type veth; ip link set veth0 master br0",
     "tun": "tunctl -t tap0; ip link set tap0 up",
     "loop": """
-        truncate -s 4M /loop; mke2fs -F /loop; mkdir /l; mount -o loop /loop /l; test -d /l/lost+found
+        truncate -s 4M /loop; mke2fs -F /loop
+        mkdir /l; mount -o loop /loop /l; test -d /l/lost+found
     """,
     "binfmt_misc": """
         mount -t binfmt_misc none /proc/sys/fs/binfmt_misc

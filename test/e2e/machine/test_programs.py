@@ -112,7 +112,8 @@ def test_a_headless_chromium(ramet, machine_image):
         request.open("GET", "/cgi-bin/wait", false);
         request.send();
         answer.textContent = "I am " + request.responseText;</script>"""
-    wait = "#!/bin/sh\ntouch ../asked; until test -e ../go; do sleep 1; done; echo; cat /run/ramet/name"
+    wait = """#!/bin/sh
+        touch ../asked; until test -e ../go; do sleep 1; done; echo; cat /run/ramet/name"""
     as_user(
         source,
         'mkdir -p www/cgi-bin; echo "$1" >www/index.html; echo "$2" >www/cgi-bin/wait\n'

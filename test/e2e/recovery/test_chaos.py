@@ -23,7 +23,7 @@ count children pgrep -P "$(cat /run/husk.pid)" -r Z
 count descriptors find $husk/fd -type l ! -lname 'anon_inode:[[]event*' ! -lname 'socket:*'
 count sockets find $husk/fd -type l -lname 'socket:*'
 count taps find /sys/class/net -name 'ramet*'
-count rules nft list ruleset
+count rules nsenter --net=/run/ramet/netns nft list ruleset
 count cgroups find /sys/fs/cgroup/ramet -type d
 count run_files find /run/ramet
 count state_files find /data/state -type f

@@ -5,11 +5,16 @@ import os
 import pytest
 
 import lab
+from outside import PORT, outside_world
 from ramet_lab import layout
 from sandboxes import COUNTER, Branch, count_of, counts_on
 from services import endpoint, fetch
 
 RELEASES = {"0.1.0": "9a29c5249be6f1087d9bf031519d7596096f15c1"}
+SERVER = "198.51.100.11"
+RULES = [{"cidr": f"{SERVER}/32"}, {"host": "echo.test"}]
+# One connection that lasts: what is written to /run/say comes back in /run/heard.
+CHAT = f"mkfifo /run/say; setsid nc {SERVER} {PORT} <>/run/say >/run/heard 2>&1 &"
 PROGRAMS = ["ramet-husk", "ramet-vmm", "initramfs", "ramet-operator", "kubectl-ramet"]
 
 
@@ -32,6 +37,13 @@ def run_husk_of(build):
     lab.node("sh", "-c", 'cmp "/proc/$(cat /run/husk.pid)/exe" "/host$0"', build / "bin/ramet-husk")
 
 
+@pytest.fixture
+def echo(tmp_path):
+    with outside_world({layout.DNS_SERVER: {"echo.test": SERVER}}, tmp_path / "log"):
+        yield
+
+
+@pytest.mark.usefixtures("echo")
 @pytest.mark.last
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
@@ -51,7 +63,8 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
 
     try:
         run_husk_of(released)
-        running = ramet.start(lab.BUSYBOX, command=COUNTER)
+        running = ramet.start(lab.BUSYBOX, command=COUNTER, network={"egress": RULES})
+        running.sh(CHAT)
         running.sh("echo kept >/file; seq 100000 >/long; httpd -h /")
         counted = count_of(running)
         under_an_old_husk = fork_suspend_and_resume(running)
@@ -79,6 +92,12 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
     for sandbox in running, sleeper, under_an_old_husk, under_an_old_operator, *copies:
         counts_on(sandbox, counted)
         assert released_cli("exec", sandbox.name, "--", "cat", "/file") == "kept\n"
+    running.sh("echo still >/run/say")
+    lab.wait_for(lambda: running.sh("cat /run/heard") == "still", "its old connection")
+    for sandbox in running, sleeper, copies[0]:
+        for host in SERVER, "echo.test":
+            assert sandbox.sh(f"echo hello | nc {host} {PORT}") == "hello"
+        assert "refused" in sandbox.sh(f"! nc 198.51.100.12 {PORT} 2>&1")
     for sandbox in running, copies[0]:
         sandbox.patch(resources={"memory": "1Gi"})
         assert sandbox.wait_ready().condition("ResizePending")["reason"] == "GuestTooOld"

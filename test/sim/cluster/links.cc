@@ -124,6 +124,8 @@ class HuskLink final : public husk::HuskControl {
   RAMET_FORWARD(Start, StartRequest, Vm)
   RAMET_FORWARD(SetPorts, SetPortsRequest, Empty)
   RAMET_FORWARD(SetEgress, SetEgressRequest, Empty)
+  RAMET_FORWARD(SetCredentials, SetCredentialsRequest, Empty)
+  RAMET_FORWARD(SetNetwork, NetworkSettings, Empty)
   RAMET_FORWARD(SetFence, SetFenceRequest, Empty)
   RAMET_FORWARD(Suspend, SuspendRequest, Attempt)
   RAMET_FORWARD(Resume, ResumeRequest, Attempt)

@@ -141,7 +141,9 @@ class FakeVmm::Handle final : public husk::MicroVm, husk::Network {
   uint32_t slot() const override { return 0; }
   agent::Interface interface() const override { return {}; }
   Fd TakeTap() override { return {}; }
-  Result<> SetEgress(const husk::Egress&) override { return {}; }
+  Result<> Configure(const husk::proxy::Guest&) override { return {}; }
+  husk::Decisions decisions() const override { return {}; }
+  void Record(const husk::Decision&) override {}
   Result<> SetDeadline(Deadline deadline) override {
     if (std::exchange(vmm_->passes_until_, deadline) != deadline && vmm_->serving())
       vmm_->env_.observer.OnServing(*vmm_->guest_);

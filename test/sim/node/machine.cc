@@ -71,7 +71,7 @@ Result<std::unique_ptr<husk::MicroVm>> Machine::Spawn() {
 }
 
 Result<std::unique_ptr<husk::MicroVm>> Machine::Adopt(const std::string& name, uint32_t,
-                                                      const husk::Egress&) {
+                                                      const husk::proxy::Guest&) {
   for (const auto& vmm : vmms_) {
     if (vmm->name() == name && !vmm->exited()) return vmm->Attach();
   }

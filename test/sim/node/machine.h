@@ -73,7 +73,10 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   int64_t AvailableMemory() const override;
   Result<std::unique_ptr<husk::MicroVm>> Spawn() override;
   Result<std::unique_ptr<husk::MicroVm>> Adopt(const std::string& name, uint32_t,
-                                               const husk::Egress&) override;
+                                               const husk::proxy::Guest&) override;
+  Result<> SetNetworkSettings(const husk::NetworkSettings&) override { return {}; }
+  std::string AddressClash() const override { return ""; }
+  husk::proxy::Usage ProxyUsage() const override { return {}; }
   std::shared_ptr<husk::KeptDisks> AdoptDisks(const std::string& name) override;
   void DropDisksBut(const std::set<std::string>& names) override;
   void EndAllBut(const std::set<std::string>& names, bool spare_guests) override;

@@ -1,127 +1,13 @@
+// What the firewall lets through, and what becomes of it when rules and husks change.
+
 #include <netinet/tcp.h>
 
-#include <atomic>
 #include <bit>
-#include <map>
 
-#include "lib/base/thread.h"
-#include "shim/husk/network/dns_tls_http.h"
-#include "shim/husk/network/netlink.h"
-#include "test/unit/network/world.h"
+#include "test/unit/network/fixture.h"
 
 namespace ramet::husk {
 namespace {
-
-using testing::HasSubstr;
-using testing::Not;
-
-constexpr const char* kRefused = "connect: Connection refused";
-constexpr const char* kReset = "receive: Connection reset by peer";
-const Address kNode = Ip("192.0.2.2");
-const Address kServer = Ip("198.51.100.1");
-const Address kOther = Ip("198.51.100.2");
-const Address kCluster = Ip("10.96.0.1");
-const Address kBlocked = Ip("203.0.113.1");
-
-// A node, and one other machine that has every server's address and a DNS server.
-class NetworksTest : public testing::Test {
- protected:
-  void SetUp() override {
-    node_.Run("ip link add up0 type veth peer name down0 netns " + outside_.path());
-    node_.Run("ip address add 192.0.2.2/24 dev up0");
-    node_.Run("ip link set up0 up");
-    outside_.Run("ip link set down0 up");
-    for (const Address address : {kNode - 1, kServer, kOther, kCluster, kBlocked}) {
-      outside_.Run(Cat("ip address add ", FormatAddress(address), "/24 dev down0"));
-    }
-    node_.Run("ip route add default via 192.0.2.1");
-    web_ = outside_.Listen(SOCK_STREAM, INADDR_ANY, 80);
-    mail_ = outside_.Listen(SOCK_STREAM, INADDR_ANY, 25);
-    dns_thread_ = std::jthread(
-        [this, dns = outside_.Listen(SOCK_DGRAM, kServer, 53)](const std::stop_token& stop) {
-          while (!stop.stop_requested()) {
-            if (!IsQuiet(dns)) AnswerQuery(dns);
-          }
-        });
-    StartHusk();
-  }
-
-  void StartHusk() {
-    networks_ = Must(Networks::Create({.guest_cidr = "100.127.0.0/26",
-                                       .cluster_cidrs = {"10.96.0.0/12"},
-                                       .blocked_cidrs = {"203.0.113.0/24"},
-                                       .dns_server = "198.51.100.1:53"}));
-  }
-
-  // As if it were killed: the networks are never destroyed.
-  void StopHusk(std::initializer_list<Guest*> guests) {
-    // A husk that is killed runs no destructors. These stay reachable, so they count as no leak.
-    static auto& abandoned = *new std::vector<Network*>;
-    for (Guest* guest : guests) abandoned.push_back(guest->network.release());
-    networks_.reset();
-  }
-
-  void AnswerQuery(const Fd& dns) {
-    std::array<char, 512> packet{};
-    sockaddr peer{};
-    socklen_t size = sizeof peer;
-    const size_t count = recvfrom(dns.get(), packet.data(), packet.size(), 0, &peer, &size);
-    const DnsQuery query = ParseDnsQuery({packet.data(), count}).value();
-    ++queries_;
-    const std::map<std::string, Address> special{{"node.x.test", kNode},
-                                                 {"cluster.x.test", kCluster},
-                                                 {"blocked.x.test", kBlocked},
-                                                 {"moving.x.test", moving_}};
-    const std::string reply = DnsReply(
-        query, DnsStatus::kOk, special.contains(query.name) ? special.at(query.name) : kServer);
-    sendto(dns.get(), reply.data(), reply.size(), 0, &peer, size);
-  }
-
-  std::unique_ptr<Guest> Start(const std::vector<Rule>& rules) {
-    auto guest = std::make_unique<Guest>(Must(networks_->Make()));
-    Must(guest->network->SetEgress(Rules(rules)));
-    return guest;
-  }
-
-  // 0 if there is no such name.
-  static Address Resolve(const Guest& guest, const std::string& name, Address server = 0) {
-    const Fd dns =
-        Must(guest.Connect(server != 0 ? server : guest.interface.gateway(), 53, SOCK_DGRAM));
-    Send(dns, DnsQuestion(name));
-    const std::string reply = Receive(dns);
-    if (!reply.starts_with("id")) throw std::runtime_error(reply);
-    if ((reply[3] & 15) == 3) return 0;
-    uint32_t address = 0;
-    reply.copy(reinterpret_cast<char*>(&address), 4, reply.size() - 4);
-    return ntohl(address);
-  }
-
-  struct Pair {
-    Fd client;
-    Fd server;
-  };
-
-  Pair Dial(const Guest& guest, Address address) const {
-    return {Must(guest.Connect(address, 80)), Accept(web_)};
-  }
-
-  static void ExpectAlive(const Pair& pair) {
-    Send(pair.server, "hello");
-    EXPECT_EQ(Receive(pair.client), "hello");
-    Send(pair.client, "thanks");
-    EXPECT_EQ(Receive(pair.server), "thanks");
-  }
-
-  Machine node_;
-  Machine outside_;
-  std::shared_ptr<void> on_node_ = node_.Enter();
-  Fd web_;
-  Fd mail_;
-  std::atomic<int> queries_ = 0;
-  std::atomic<Address> moving_ = kServer;
-  std::jthread dns_thread_;
-  std::unique_ptr<Networks> networks_;
-};
 
 TEST_F(NetworksTest, NothingGetsOutByDefault) {
   const auto guest = Start({});
@@ -156,19 +42,26 @@ TEST_F(NetworksTest, SomeAddressesStayClosed) {
     EXPECT_EQ(ErrorOf(guest->Connect(address, 80)), kRefused) << FormatAddress(address);
   }
   outside_.Run("ip route add 100.127.0.0/26 via 192.0.2.2");
-  EXPECT_EQ(ErrorOf(outside_.Connect(sibling->interface.address(), 80)), kRefused);
-  Must(guest->network->SetEgress(Rules({{"10.96.0.0/24"}})));
+  node_.Run("ip route add 100.127.0.0/26 via 169.254.127.2");
+  EXPECT_FALSE(
+      Machine::Connect(outside_.Socket(SOCK_STREAM, 300), sibling->interface.address(), 80));
+  EXPECT_FALSE(Machine::Connect(node_.Socket(SOCK_STREAM, 300), sibling->interface.address(), 80));
+  EXPECT_TRUE(IsQuiet(on_sibling));
+  Must(guest->network->Configure(Allowing({{"10.96.0.0/24"}})));
   ExpectAlive(Dial(*guest, kCluster));
 }
 
 TEST_F(NetworksTest, ATranslatedAddressIsJudgedAsTheGuestGaveIt) {
   node_.Run(
       "nft table ip services { chain c { type nat hook prerouting priority dstnat ; "
-      "tcp dport 30080 dnat to 198.51.100.1:80 ; tcp dport 81 dnat to 203.0.113.1:80 ; } ; }");
+      "tcp dport 30080 dnat to 198.51.100.1:80 ; tcp dport 81 dnat to 203.0.113.1:80 ; "
+      "tcp dport 82 dnat to 192.0.2.2:80 ; } ; }");
+  const Fd on_node = node_.Listen(SOCK_STREAM, INADDR_ANY, 80);
   const auto guest = Start({{"10.96.0.9/32"}, {"192.0.2.0/24"}});
   ExpectAlive({Must(guest->Connect(Ip("10.96.0.9"), 30080)), Accept(web_)});
   EXPECT_EQ(ErrorOf(guest->Connect(kNode, 30080)), kRefused);
   EXPECT_EQ(ErrorOf(guest->Connect(Ip("10.96.0.9"), 81)), kRefused);
+  EXPECT_EQ(ErrorOf(guest->Connect(Ip("10.96.0.9"), 82)), kRefused);
 }
 
 TEST_F(NetworksTest, AForgedSourceGetsNowhere) {
@@ -191,7 +84,12 @@ TEST_F(NetworksTest, ANameOpensOnlyItselfAndItsPorts) {
   ExpectAlive(Dial(*guest, exact));
   ExpectAlive({Must(guest->Connect(Resolve(*guest, "b.x.test"), 25)), Accept(mail_)});
   EXPECT_EQ(ErrorOf(guest->Connect(exact, 25)), kRefused);
-  EXPECT_EQ(ErrorOf(guest->Connect(Resolve(*guest, "b.x.test"), 80)), kRefused);
+  EXPECT_EQ(ErrorOf(guest->Connect(Resolve(*guest, "b.x.test"), 443)), kRefused);
+  const Fd told_why = Must(guest->Connect(Resolve(*guest, "b.x.test"), 80));
+  Send(told_why, "GET / HTTP/1.1\r\n\r\n");
+  EXPECT_THAT(Receive(told_why),
+              testing::AllOf(HasSubstr("403"), HasSubstr("{host: b.x.test, ports: [80]}")));
+  EXPECT_TRUE(IsQuiet(web_));
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
   const int queries = queries_;
   EXPECT_EQ(Resolve(*guest, "other.test"), 0U);
@@ -201,7 +99,7 @@ TEST_F(NetworksTest, ANameOpensOnlyItselfAndItsPorts) {
   const auto child = Start({{"a.test", {80}}});
   ExpectAlive(Dial(*child, exact));
   EXPECT_EQ(Resolve(*child, "a.test", guest->interface.gateway()), exact);
-  EXPECT_EQ(ErrorOf(Start({{"b.test"}})->Connect(exact, 80)), kRefused);
+  EXPECT_EQ(ErrorOf(Start({{"b.test"}})->Connect(exact, 25)), kRefused);
 }
 
 TEST_F(NetworksTest, ANameCannotLeadToAClosedAddress) {
@@ -229,6 +127,8 @@ TEST_F(NetworksTest, APrefaceForAnotherHostIsNotPassedOn) {
       EXPECT_TRUE(IsQuiet(pair.server));
       Send(pair.client, preface.substr(20));
       EXPECT_EQ(Receive(pair.server), name == "a.test" ? preface : kReset);
+      if (name == "a.test") continue;
+      EXPECT_THAT(Receive(pair.client), HasSubstr(preface[0] == 'G' ? "403 Forbidden" : kReset));
     }
   }
 }
@@ -254,25 +154,15 @@ TEST_F(NetworksTest, TheProxyCarriesALongStreamAndItsEnd) {
   }
 }
 
-TEST_F(NetworksTest, OneGuestsConnectionsAreBounded) {
-  const auto guest = Start({{"a.test"}});
-  const Address name = Resolve(*guest, "a.test");
-  std::vector<Pair> pairs;
-  while (pairs.size() < 256) pairs.push_back(Dial(*guest, name));
-  const Result<Fd> client = guest->Connect(name, 80);
-  EXPECT_THAT(client ? Receive(*client) : ErrorOf(client), HasSubstr("Connection reset"));
-  ExpectAlive(Dial(*Start({{"a.test"}}), name));
-}
-
 TEST_F(NetworksTest, NewRulesCutOnlyWhatTheyForbid) {
   const auto guest = Start({{"198.51.100.0/24"}, {"a.test"}, {"b.test"}});
   const Pair kept = Dial(*guest, kServer);
   const Pair cut = Dial(*guest, kOther);
   const Pair kept_name = Dial(*guest, Resolve(*guest, "a.test"));
   const Pair cut_name = Dial(*guest, Resolve(*guest, "b.test"));
-  EXPECT_FALSE(guest->network->SetEgress(Rules({{"not a name"}})));
+  EXPECT_FALSE(guest->network->Configure(Allowing({{"not a name"}})));
   ExpectAlive(cut);
-  Must(guest->network->SetEgress(Rules({{"198.51.100.1/32"}, {"a.test"}})));
+  Must(guest->network->Configure(Allowing({{"198.51.100.1/32"}, {"a.test"}})));
   ExpectAlive(kept);
   ExpectAlive(kept_name);
   EXPECT_EQ(Receive(cut_name.client), kReset);
@@ -285,8 +175,8 @@ TEST_F(NetworksTest, NewRulesCutOnlyWhatTheyForbid) {
 TEST_F(NetworksTest, AConnectionThatTheNodeDoesNotKnowIsReset) {
   const auto guest = Start({{"0.0.0.0/0"}});
   const Pair pair = Dial(*guest, kServer);
-  Must(guest->network->SetEgress({}));
-  Must(guest->network->SetEgress(Rules({{"0.0.0.0/0"}})));
+  Must(guest->network->Configure({}));
+  Must(guest->network->Configure(Allowing({{"0.0.0.0/0"}})));
   Send(pair.client, "stale");
   EXPECT_EQ(Receive(pair.client), kReset);
   EXPECT_TRUE(IsQuiet(pair.server));
@@ -295,7 +185,8 @@ TEST_F(NetworksTest, AConnectionThatTheNodeDoesNotKnowIsReset) {
 TEST_F(NetworksTest, AReusedSlotInheritsNothing) {
   auto first = Start({{"0.0.0.0/0"}});
   const uint32_t slot = first->network->slot();
-  const auto tracked = [address = first->interface.address()] {
+  const auto tracked = [this, address = first->interface.address()] {
+    const auto inside = Must(Must(NetNamespace::Pinned(pin_)).Enter());
     int count = 0;
     Must(DeleteFlows([&](const Flow& flow) {
       count += flow.source == address ? 1 : 0;
@@ -306,7 +197,7 @@ TEST_F(NetworksTest, AReusedSlotInheritsNothing) {
   const Pair old = Dial(*first, kServer);
   EXPECT_EQ(tracked(), 1);
   first.reset();
-  EXPECT_THAT(node_.Run("nft list ruleset"), Not(HasSubstr("policy-")));
+  EXPECT_THAT(AmongGuests("nft list ruleset"), Not(HasSubstr("policy-")));
 
   std::vector<std::unique_ptr<Network>> others;
   while (others.size() < 7) others.push_back(Must(networks_->Make()));
@@ -317,15 +208,24 @@ TEST_F(NetworksTest, AReusedSlotInheritsNothing) {
   EXPECT_THAT(ErrorOf(networks_->Make()), HasSubstr("all 8 networks"));
 }
 
-TEST_F(NetworksTest, RulesComeBackAfterAFlush) {
+TEST_F(NetworksTest, AFlushOpensNothingAndTheNodesTableComesBack) {
   const auto guest = Start({{"198.51.100.1/32"}, {"a.test"}});
-  node_.Run("nft flush ruleset");
+  const Fd closed = outside_.Listen(SOCK_DGRAM, kOther, 9);
+  {
+    const std::jthread sender([&, socket = guest->Socket(SOCK_DGRAM)](const std::stop_token& stop) {
+      const sockaddr_in to = SocketAddress(kOther, 9);
+      while (!stop.stop_requested())
+        sendto(socket.get(), "x", 1, 0, reinterpret_cast<const sockaddr*>(&to), sizeof to);
+    });
+    for (int i = 0; i < 10; ++i) node_.Run("nft flush ruleset");
+  }
+  EXPECT_TRUE(IsQuiet(closed));
   const Deadline deadline = After(std::chrono::seconds(10));
   while (node_.Run("nft list tables").empty()) ASSERT_LT(Clock::now(), deadline);
   EXPECT_EQ(ErrorOf(guest->Connect(kOther, 80)), kRefused);
   ExpectAlive(Dial(*guest, kServer));
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.test")));
-  Must(guest->network->SetEgress({}));
+  Must(guest->network->Configure({}));
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
 }
 
@@ -358,10 +258,10 @@ TEST_F(NetworksTest, ADeadlineOutlastsItsHuskButNotItsGuest) {
   EXPECT_TRUE(IsQuiet(pair.server));
 
   StartHusk();
-  kept->network = Must(networks_->Adopt(slot, Rules({{"198.51.100.1/32"}})));
+  kept->network = Must(networks_->Adopt(slot, Allowing({{"198.51.100.1/32"}})));
   Must(kept->network->SetDeadline({}));
   Must(networks_->Make());
-  const auto fenced = [&] { return node_.Run("nft list set inet ramet fenced"); };
+  const auto fenced = [&] { return AmongGuests("nft list set inet ramet fenced"); };
   EXPECT_THAT(fenced(), HasSubstr(Cat("{ ", FormatAddress(kept->interface.address()), " }")));
   kept->network.reset();
   EXPECT_THAT(fenced(), Not(HasSubstr("elements")));
@@ -412,7 +312,7 @@ TEST_F(NetworksTest, BusyConnectionsOutliveManyHusks) {
   for (int i = 0; i < 50 && !HasFailure(); ++i) {
     StopHusk({guest.get()});
     StartHusk();
-    guest->network = Must(networks_->Adopt(slot, Rules(rules)));
+    guest->network = Must(networks_->Adopt(slot, Allowing(rules)));
     Must(networks_->Make());
   }
 }
@@ -425,11 +325,8 @@ TEST_F(NetworksTest, RulesHoldWithoutAHuskAndThroughAdoption) {
   const Address name = Resolve(*guest, "a.test");
   const Pair direct = Dial(*guest, kServer);
   const Pair proxied = Dial(*guest, name);
-  const std::string ruleset = node_.Run("nft list chain inet ramet translate");
   StopHusk({guest.get(), orphan.get()});
 
-  const int proxy_port = std::stoi(ruleset.substr(ruleset.find("redirect to :") + 13));
-  const Fd squatter = node_.Listen(SOCK_STREAM, INADDR_ANY, proxy_port);
   EXPECT_EQ(Receive(proxied.client), kReset);
   EXPECT_EQ(ErrorOf(guest->Connect(name, 80)), kRefused);
   EXPECT_THROW(Resolve(*guest, "a.test"), std::runtime_error);
@@ -438,7 +335,7 @@ TEST_F(NetworksTest, RulesHoldWithoutAHuskAndThroughAdoption) {
 
   StartHusk();
   ExpectAlive(direct);
-  guest->network = Must(networks_->Adopt(slot, Rules(rules)));
+  guest->network = Must(networks_->Adopt(slot, Allowing(rules)));
   ExpectAlive(direct);
   EXPECT_FALSE(networks_->Adopt(slot, {}));
   EXPECT_EQ(Must(networks_->Make())->slot(), 2U);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "proto/husk.pb.h"
-#include "shim/husk/network/addresses.h"
+#include "shim/husk/policy/addresses.h"
 #include "test/unit/results.h"
 
 namespace ramet::husk {
@@ -17,14 +17,18 @@ struct Rule {
   std::vector<uint32_t> ports;
 };
 
-inline Egress Rules(const std::vector<Rule>& rules) {
-  Egress egress;
-  for (const auto& [to, ports] : rules) {
-    Egress::Rule& rule = *egress.add_rules();
-    *(to.find('/') == std::string::npos ? rule.mutable_host() : rule.mutable_cidr()) = to;
-    rule.mutable_ports()->Add(ports.begin(), ports.end());
+inline proxy::Guest Allowing(const std::vector<Rule>& rules, const std::vector<Rule>& deny = {}) {
+  proxy::Guest guest;
+  guest.set_ns("team");
+  Egress& egress = *guest.mutable_egress();
+  for (const auto* list : {&rules, &deny}) {
+    for (const auto& [to, ports] : *list) {
+      Egress::Rule& rule = list == &rules ? *egress.add_rules() : *egress.add_deny();
+      *(to.find('/') == std::string::npos ? rule.mutable_host() : rule.mutable_cidr()) = to;
+      rule.mutable_ports()->Add(ports.begin(), ports.end());
+    }
   }
-  return egress;
+  return guest;
 }
 
 inline Address Ip(const std::string& text) { return Must(Cidr::Parse(text)).base; }
@@ -36,14 +40,14 @@ inline std::string Counted(size_t width, const std::string& bytes) {
   return length + bytes;
 }
 
-inline std::string DnsQuestion(const std::string& name) {
+inline std::string DnsQuestion(const std::string& name, char type = 1) {
   std::string packet("id\1\0\0\1\0\0\0\0\0\0", 12);
   for (size_t start = 0; start < name.size();) {
     const size_t end = std::min(name.find('.', start), name.size());
     packet += Counted(1, name.substr(start, end - start));
     start = end + 1;
   }
-  return packet.append("\0\0\1\0\1", 5);
+  return packet + std::string{0, 0, type, 0, 1};
 }
 
 inline std::string ClientHello(const std::string& name, size_t record_bytes) {

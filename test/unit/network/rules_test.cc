@@ -1,23 +1,39 @@
 #include <rapidcheck.h>
 
-#include "shim/husk/network/dns_tls_http.h"
-#include "shim/husk/network/policy.h"
+#include "shim/husk/policy/policy.h"
+#include "shim/husk/proxy/dns_tls_http.h"
+#include "shim/husk/proxy/http.h"
+#include "shim/husk/proxy/names.h"
 #include "test/unit/network/rules.h"
 
 namespace ramet::husk {
 namespace {
 
 using namespace std::string_literals;
+using proxy::ClientPreface, proxy::ParseClientPreface, proxy::WildcardNames;
+using proxy::DnsQuery, proxy::DnsReply, proxy::DnsStatus, proxy::ParseDnsQuery;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using State = ClientPreface::State;
 
-const AddressPlan kPlan =
-    Must(AddressPlan::Create("100.127.0.0/16", {"10.96.0.0/12", "fd00::/8"}, {"203.0.113.0/24"}));
+proxy::Plan GivenPlan(const std::string& limit = "unlimited") {
+  proxy::Plan plan;
+  plan.set_guest_cidr("100.127.0.0/16");
+  for (const char* range : {"10.96.0.0/12", "fd00::/8"}) plan.add_cluster_cidrs(range);
+  plan.add_blocked_cidrs("203.0.113.0/24");
+  plan.mutable_settings()->add_cluster_cidrs("192.0.2.128/25");
+  plan.mutable_settings()->add_limits()->set_text(limit);
+  return plan;
+}
 
-Policy PolicyOf(const std::vector<Rule>& rules) {
-  return Must(Policy::Create(kPlan, Rules(rules)));
+Result<Policy> TryPolicy(const proxy::Guest& guest, const proxy::Plan& plan = GivenPlan()) {
+  return Policy::Create(std::make_shared<AddressPlan>(TRY(AddressPlan::Create(plan))), guest.ns(),
+                        guest.egress());
+}
+
+Policy PolicyOf(const std::vector<Rule>& rules, const proxy::Plan& plan = GivenPlan()) {
+  return Must(TryPolicy(Allowing(rules), plan));
 }
 
 TEST(PolicyTest, NamesMatchWholeLabelsAndTheirOwnPorts) {
@@ -32,39 +48,128 @@ TEST(PolicyTest, NamesMatchWholeLabelsAndTheirOwnPorts) {
 }
 
 TEST(PolicyTest, NoRuleOpensAClosedRange) {
-  const Policy policy = PolicyOf({{"0.0.0.0/0"}, {"169.254.0.0/16"}, {"203.0.113.9/32"}});
+  const Policy policy =
+      PolicyOf({{"0.0.0.0/0"}, {"169.254.0.0/16"}, {"203.0.113.9/32"}, {"a.test"}});
   EXPECT_TRUE(policy.AllowsAddress(Ip("192.0.2.1"), 80));
   for (const char* address :
        {"169.254.169.254", "100.100.100.200", "168.63.129.16", "127.0.0.1", "0.0.0.0", "224.0.0.1",
         "255.255.255.255", "100.127.0.6", "203.0.113.9"}) {
     EXPECT_FALSE(policy.AllowsAddress(Ip(address), 80)) << address;
-    EXPECT_FALSE(policy.AllowsTarget(Ip(address), 80)) << address;
+    EXPECT_FALSE(policy.AllowsTarget("a.test", Ip(address), 80)) << address;
   }
 }
 
 TEST(PolicyTest, OnlyARuleWithinTheClusterOpensIt) {
-  const Policy policy = PolicyOf({{"10.0.0.0/8"}, {"10.96.0.10/32", {53}}});
+  const Policy policy = PolicyOf({{"10.0.0.0/8"}, {"10.96.0.10/32", {53}}, {"a.test"}});
   EXPECT_TRUE(policy.AllowsAddress(Ip("10.1.0.1"), 80));
   EXPECT_TRUE(policy.AllowsAddress(Ip("10.96.0.10"), 53));
-  EXPECT_TRUE(policy.AllowsTarget(Ip("10.96.0.10"), 53));
-  EXPECT_FALSE(policy.AllowsTarget(Ip("10.96.0.10"), 80));
+  EXPECT_TRUE(policy.AllowsTarget("a.test", Ip("10.96.0.10"), 53));
+  EXPECT_FALSE(policy.AllowsTarget("a.test", Ip("10.96.0.10"), 80));
   EXPECT_FALSE(policy.AllowsAddress(Ip("10.96.0.1"), 443));
   EXPECT_TRUE(PolicyOf({{"10.96.0.0/12"}}).AllowsAddress(Ip("10.96.0.1"), 443));
 }
 
 TEST(PolicyTest, ABadRuleIsNamed) {
-  for (const char* to : {"*", "a..b", "a.*.b", "a b", "a;b", "192.0.2.1", "192.0.2.0/33", "::/0",
+  for (const char* to : {"**", "a..b", "a.*.b", "a b", "a;b", "192.0.2.1", "192.0.2.0/33", "::/0",
                          "192.0.2.0/24 accept", "192.0.2/24", "192.0.2.0/", "https://a.test"}) {
-    EXPECT_THAT(ErrorOf(Policy::Create(kPlan, Rules({{to}}))), HasSubstr(to));
+    EXPECT_THAT(ErrorOf(TryPolicy(Allowing({{to}}))), HasSubstr(to));
   }
-  EXPECT_THAT(ErrorOf(Policy::Create(kPlan, Rules({{"a.test", {65536}}}))), HasSubstr("65536"));
-  EXPECT_THAT(ErrorOf(AddressPlan::Create("10.0.0.0/8", {}, {})), HasSubstr("/13 to a /26"));
+  EXPECT_THAT(ErrorOf(TryPolicy(Allowing({{"a.test", {65536}}}))), HasSubstr("65536"));
+  proxy::Plan too_wide;
+  too_wide.set_guest_cidr("10.0.0.0/8");
+  EXPECT_THAT(ErrorOf(AddressPlan::Create(too_wide)), HasSubstr("/13 to a /26"));
   EXPECT_EQ(Must(Cidr::Parse("192.0.2.77/24")).Format(), "192.0.2.0/24");
 }
 
 TEST(PolicyTest, ANameKeepsItsAddressWhenOtherRulesChange) {
   EXPECT_EQ(PolicyOf({{"b.test"}}).exact_names().at("b.test"),
             PolicyOf({{"a.test"}, {"b.test", {1}}}).exact_names().at("b.test"));
+}
+
+TEST(PolicyTest, TheInternetIsWhatIsPublicAndNothingUntilTheClusterIsKnown) {
+  proxy::Plan plan = GivenPlan();
+  plan.clear_cluster_cidrs();
+  for (const char* rule : {"*", "0.0.0.0/0"}) {
+    const Policy policy = PolicyOf({{rule}}, plan);
+    EXPECT_TRUE(policy.AllowsAddress(Ip("192.0.2.1"), 80));
+    for (const char* closed :
+         {"10.0.0.1", "172.31.0.1", "192.168.0.1", "100.64.0.1", "192.0.2.129"}) {
+      EXPECT_FALSE(policy.AllowsAddress(Ip(closed), 80)) << rule << closed;
+      EXPECT_FALSE(policy.AllowsTarget("a.test", Ip(closed), 80)) << rule << closed;
+    }
+  }
+  plan.clear_settings();
+  EXPECT_EQ(PolicyOf({{"*"}, {"0.0.0.0/0"}}, plan).NftRules(), "");
+  // With the cluster's ranges given, other private ones are outside it, but are not the internet.
+  EXPECT_TRUE(PolicyOf({{"0.0.0.0/0"}}).AllowsAddress(Ip("172.31.0.1"), 80));
+  EXPECT_FALSE(PolicyOf({{"*"}}).AllowsAddress(Ip("172.31.0.1"), 80));
+}
+
+TEST(PolicyTest, ALimitLeavesWhatBothAllow) {
+  const std::vector<std::string> targets = {"*",
+                                            "*.test",
+                                            "*.x.test",
+                                            "a.x.test",
+                                            "0.0.0.0/0",
+                                            "192.0.2.0/24",
+                                            "192.0.2.129/32",
+                                            "10.96.0.0/24",
+                                            "172.16.0.0/12"};
+  const auto rule_of = [&](uint8_t n) {
+    return Rule{targets[n % targets.size()],
+                n < 128 ? std::vector<uint32_t>() : std::vector<uint32_t>{80U + n % 2}};
+  };
+  EXPECT_TRUE(rc::check([&](uint8_t one, uint8_t other) {
+    const Rule own = rule_of(one), bound = rule_of(other);
+    const Policy a = PolicyOf({own}), b = PolicyOf({bound});
+    const Policy both = PolicyOf(
+        {own}, GivenPlan(bound.to + (bound.ports.empty() ? "" : Cat(":", bound.ports[0]))));
+    for (const uint16_t port : {80, 81}) {
+      for (const char* text :
+           {"192.0.2.1", "192.0.2.129", "10.96.0.1", "172.16.0.1", "198.51.100.1"}) {
+        const Address to = Ip(text);
+        RC_ASSERT(both.AllowsAddress(to, port) ==
+                  (a.AllowsAddress(to, port) && b.AllowsAddress(to, port)));
+        for (const char* name : {"a.x.test", "b.x.test", "x.test", "example.org"}) {
+          RC_ASSERT(both.AllowsTarget(name, to, port) ==
+                    (a.AllowsTarget(name, to, port) && b.AllowsTarget(name, to, port)));
+        }
+      }
+    }
+  }));
+}
+
+TEST(PolicyTest, ALimitIsReadAsPeopleTypeItAndOneThatIsNotAllowsNothing) {
+  EXPECT_TRUE(
+      PolicyOf({{"*"}}, GivenPlan(" A.test:80,443,\r\n192.0.2.1\n")).AllowsName("a.test", 443));
+  for (const char* limit :
+       {"none", "", "a.test:", "a.test:http", "https://a.test", "a.test,b.test"}) {
+    EXPECT_EQ(PolicyOf({{"a.test"}}, GivenPlan(limit)).NftRules(), "") << limit;
+  }
+  Decision refusal;
+  refusal.set_name("a.test");
+  PolicyOf({{"a.test"}}, GivenPlan("a.test:http")).Explain(refusal);
+  EXPECT_THAT(refusal.reason(), HasSubstr(R"("http" is not a port)"));
+}
+
+TEST(PolicyTest, AClashOfRangesIsNamed) {
+  proxy::Plan plan = GivenPlan();
+  EXPECT_EQ(Must(AddressPlan::Create(plan)).Clash(), "");
+  plan.mutable_settings()->add_cluster_cidrs("100.127.3.0/24");
+  EXPECT_THAT(Must(AddressPlan::Create(plan)).Clash(), HasSubstr("100.127.3.0/24"));
+  plan.add_cluster_cidrs("100.96.0.0/11");
+  EXPECT_THAT(Must(AddressPlan::Create(plan)).Clash(), HasSubstr("100.96.0.0/11"));
+}
+
+TEST(RequestReaderTest, RefusesAFramingThatServersCouldReadOtherwise) {
+  for (const char* fields :
+       {"Content-Length: 1\r\nContent-Length: 2", "Content-Length: +1", "Content-Length : 1",
+        "Transfer-Encoding: chunked\r\nContent-Length: 1",
+        "Content-Length: 1\r\nTransfer-Encoding: x", "Transfer-Encoding: chunked, gzip",
+        "Transfer-Encoding: xchunked", "A: b\nContent-Length: 1"}) {
+    std::string input = Cat("POST / HTTP/1.1\r\n", fields, "\r\n\r\n");
+    EXPECT_FALSE(proxy::RequestReader().ReadHead(input)) << fields;
+  }
 }
 
 TEST(WildcardNamesTest, KeepsTheLatestNamesApart) {
@@ -81,9 +186,9 @@ TEST(DnsTest, AnswersTheQuestionThatWasAsked) {
   const std::string packet = DnsQuestion("Www.Example.com");
   const DnsQuery query = ParseDnsQuery(packet + "an OPT record").value();
   EXPECT_EQ(query.name, "www.example.com");
-  EXPECT_TRUE(query.wants_address);
+  EXPECT_EQ(query.kind, DnsQuery::kAddress);
   EXPECT_EQ(
-      DnsReply(query, DnsStatus::kOk, 0x01020304),
+      DnsReply(query, DnsStatus::kOk, {0x01020304}),
       "id\x81\x80\0\1\0\1\0\0\0\0"s + packet.substr(12) + "\xc0\x0c\0\1\0\1\0\0\0\1\0\4\1\2\3\4"s);
   EXPECT_EQ(DnsReply(query, DnsStatus::kNoSuchName),
             "id\x81\x83\0\1\0\0\0\0\0\0"s + packet.substr(12));

@@ -14,8 +14,8 @@
 #include <thread>
 
 #include "lib/base/process.h"
+#include "lib/base/socket.h"
 #include "shim/husk/network/networks.h"
-#include "shim/husk/network/tunnel.h"
 #include "test/unit/network/rules.h"
 
 namespace ramet::husk {

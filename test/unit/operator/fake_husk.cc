@@ -1,5 +1,7 @@
 #include "test/unit/operator/fake_husk.h"
 
+#include "lib/control/egress.h"
+
 #include "lib/control/shape.h"
 
 namespace ramet::op {
@@ -173,6 +175,7 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
     vm.mutable_shape()->set_machine_version(husk::kMachineVersion);
   vm.set_restart_policy(request.setup().restart_policy());
   vm.set_holds_secrets(request.gives_secrets());
+  *vm.mutable_headers() = husk::HeadersOf(request.egress());
   if (request.has_failover()) *vm.mutable_failover() = request.failover();
   if (request.fence_after_ms() > 0 && revision_ >= husk::FENCES) {
     vm.mutable_fence()->set_state(husk::Fence::UNCONFIRMED);
@@ -205,6 +208,8 @@ Result<husk::Empty> FakeHusk::SetPorts(const husk::SetPortsRequest& request,
     husk::Vm::Port& port = *vm.add_ports();
     port.set_guest(guest);
     port.set_node(20'000 + guest);
+    if (vm.ports_size() <= request.clients_size())
+      *port.mutable_clients() = request.clients(vm.ports_size() - 1);
   }
   Put(vm);
   return husk::Empty();
@@ -214,6 +219,26 @@ Result<husk::Empty> FakeHusk::SetEgress(const husk::SetEgressRequest& request,
                                         const husk::CallOptions&) {
   TRY(Begin("SetEgress"));
   last_egress = request;
+  husk::Vm& vm = vms.at(request.ref().id());
+  const std::string before = vm.SerializeAsString();
+  *vm.mutable_headers() = husk::HeadersOf(request.egress());
+  if (vm.SerializeAsString() != before) Put(vm);
+  return husk::Empty();
+}
+
+Result<husk::Empty> FakeHusk::SetCredentials(const husk::SetCredentialsRequest& request,
+                                             const husk::CallOptions&) {
+  TRY(Begin("SetCredentials"));
+  last_credentials = request.credentials();
+  husk::Vm& vm = vms.at(request.ref().id());
+  vm.set_credentials_version(last_credentials.version());
+  Put(vm);
+  return husk::Empty();
+}
+
+Result<husk::Empty> FakeHusk::SetNetwork(const husk::NetworkSettings& request,
+                                         const husk::CallOptions&) {
+  settings = request;
   return husk::Empty();
 }
 

@@ -53,6 +53,8 @@ class FakeHusk final : public husk::HuskControl {
   // By the Sandbox's name.
   std::map<std::string, husk::StartRequest> starts;
   husk::SetEgressRequest last_egress;
+  husk::Credentials last_credentials;
+  husk::NetworkSettings settings;
   husk::SuspendRequest last_suspend;
   husk::MakeBranchRequest last_make_branch;
 
@@ -67,6 +69,10 @@ class FakeHusk final : public husk::HuskControl {
                                const husk::CallOptions&) override;
   Result<husk::Empty> SetEgress(const husk::SetEgressRequest& request,
                                 const husk::CallOptions&) override;
+  Result<husk::Empty> SetCredentials(const husk::SetCredentialsRequest& request,
+                                     const husk::CallOptions&) override;
+  Result<husk::Empty> SetNetwork(const husk::NetworkSettings& request,
+                                 const husk::CallOptions&) override;
   Result<husk::Empty> SetFence(const husk::SetFenceRequest& request,
                                const husk::CallOptions&) override;
   Result<husk::Attempt> Suspend(const husk::SuspendRequest& request,

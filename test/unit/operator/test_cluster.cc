@@ -176,6 +176,14 @@ void TestCluster::Patch(const kube::Resource& resource, const std::string& name,
   Sleep(kSettleTime);
 }
 
+void TestCluster::SetStatus(const kube::Resource& resource, const std::string& name,
+                            std::string_view status) {
+  kube::Ref ref = RefIn(resource, name);
+  ref.subresource = "status";
+  Must(client_.Patch(ref, {{"status", Must(kube::ParseJson(status))}}));
+  Sleep(kSettleTime);
+}
+
 void TestCluster::Edit(const std::string& name, std::string_view fields) {
   Patch(ResourceOf(name), name, Cat(R"({"spec": {)", fields, "}}"));
 }

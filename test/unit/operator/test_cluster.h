@@ -36,6 +36,7 @@ class TestCluster {
   void PoolOf(int replicas, const std::string& name);
 
   void Patch(const kube::Resource& resource, const std::string& name, std::string_view patch);
+  void SetStatus(const kube::Resource& resource, const std::string& name, std::string_view status);
   void Edit(const std::string& name, std::string_view fields);
   void Annotate(const kube::Resource& resource, const std::string& name, const std::string& key,
                 const std::string& value);

@@ -7,13 +7,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr const char* kNamespaceAuthority = "ramet-egress-authority";
+
 const Scenario kStartScenarios[] = {
     {"RunsAnImage",
      [](TestCluster& c) {
        c.FromImage("it");
        EXPECT_EQ(c.husk().starts.at("it").image().reference(), "busybox");
        EXPECT_EQ(c.Field("it", "/metadata/finalizers/0"), kFinalizer);
-       EXPECT_THAT(c.Names(kube::kSecrets), ElementsAre(c.Field("it", "/status/tokenSecretName")));
+       EXPECT_THAT(c.Names(kube::kSecrets),
+                   ElementsAre(c.Field("it", "/status/tokenSecretName"), kNamespaceAuthority));
        EXPECT_THAT(c.EventsOf("it"), ElementsAre("Running"));
      },
      "Running Running", "node-1"},
@@ -98,10 +101,17 @@ const Scenario kStartScenarios[] = {
      "Running Running"},
     {"ARefusedTokenIsWaitedFor",
      [](TestCluster& c) {
+       c.FromImage("first");
        c.RefuseCreation(kube::kSecrets, Error{"exceeded quota", 403});
        c.FromImage("it");
      },
      "Starting Forbidden", "exceeded quota"},
+    {"ARefusedAuthorityIsWaitedFor",
+     [](TestCluster& c) {
+       c.RefuseCreation(kube::kSecrets, Error{"exceeded quota", 403});
+       c.FromImage("it");
+     },
+     "Pending Forbidden", "exceeded quota"},
     {"AnEditOfItsNetworkReachesTheHusk",
      [](TestCluster& c) {
        c.FromImage("it");
@@ -221,7 +231,7 @@ const Scenario kEndScenarios[] = {
        c.husk().errors.clear();
        Sleep(2s);
        EXPECT_THAT(c.husk().vms, IsEmpty());
-       EXPECT_THAT(c.Names(kube::kSecrets), IsEmpty());
+       EXPECT_THAT(c.Names(kube::kSecrets), ElementsAre(kNamespaceAuthority));
      },
      "Gone"},
     {"DeletionWaitsOnlySoLongForANode",

@@ -1,4 +1,5 @@
-#include "shim/vmm/jail.h"
+#include "lib/base/jail.h"
+#include "shim/vmm/filter.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -72,13 +73,13 @@ TEST(Filter, HoldsThreadsThatWereThereBefore) {
 TEST(Jail, HasNoFilesAndNoWayBackToRoot) {
   const int code = InChild([] {
     struct stat file {};
-    return EnterJail(kUser,
+    return EnterJail(kUser, CLONE_NEWNET,
                      [] { return chroot("/") < 0 ? Result<>() : Fail("it is privileged"); }) &&
            getuid() == kUser && getgid() == kUser && getgroups(0, nullptr) == 0 && setuid(0) < 0 &&
            stat("/usr", &file) < 0 && stat("../usr", &file) < 0 && mkdir("/new", 0700) < 0;
   });
   EXPECT_EQ(code, 0);
-  EXPECT_EQ(InChild([] { return !EnterJail(0, [] { return Result<>(); }); }), 0);
+  EXPECT_EQ(InChild([] { return !EnterJail(0, CLONE_NEWNET, [] { return Result<>(); }); }), 0);
 }
 
 TEST(Jail, GivesNoWayToWriteALayerThatItWasHanded) {
@@ -86,7 +87,7 @@ TEST(Jail, GivesNoWayToWriteALayerThatItWasHanded) {
   Must(WriteAll(unsealed.get(), "kept"));
   const Fd handed = Must(store::ReopenReadOnly(unsealed.get()));
   const int code = InChild([fd = handed.get()] {
-    if (!EnterJail(kUser, [] { return Result<>(); })) return false;
+    if (!EnterJail(kUser, CLONE_NEWNET, [] { return Result<>(); })) return false;
     void* view = mmap(nullptr, 4096, PROT_READ, MAP_SHARED, fd, 0);
     return view != MAP_FAILED && mprotect(view, 4096, PROT_WRITE) < 0 &&
            madvise(view, 4096, MADV_REMOVE) < 0 && pwrite(fd, "x", 1, 0) < 0 &&

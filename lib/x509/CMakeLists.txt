@@ -1,0 +1,1 @@
+ramet_library(x509 DEPS base OpenSSL::Crypto)

@@ -1,0 +1,1 @@
+ramet_library(husk_policy DEPS base proxy_proto)

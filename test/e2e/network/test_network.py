@@ -1,0 +1,365 @@
+"""What a sandbox can reach, and what a fork does to its connections.
+
+All traffic goes to servers.py, in the lab's own network namespace, or to the lab's node and guests.
+"""
+
+import contextlib
+import json
+import re
+import ssl
+from collections import defaultdict
+
+import pytest
+
+import api
+import lab
+from outside import OTHER_PORT, PORT, outside_world
+from ramet_lab import layout
+from sandboxes import GUEST_PROGRAMS, Sandbox
+
+LISTED, NAMED, UNLISTED = "198.51.100.11", "198.51.100.12", "198.51.100.13"
+IN_CLUSTER, BLOCKED = "10.78.0.11", "203.0.113.11"
+NODE, NODE_PORT = layout.ALL_NODES[0].address, 9464
+CLUSTER_DNS, SERVICE, SERVICE_NAME = "10.78.0.53", "10.96.0.77", "db.e2e.svc.cluster.local"
+NAMES = {
+    "api.test": NAMED,
+    "a.wild.test": NAMED,
+    "wild.test": NAMED,
+    "unlisted.test": UNLISTED,
+    "node.wild.test": NODE,
+    "cluster.wild.test": IN_CLUSTER,
+    "blocked.wild.test": BLOCKED,
+}
+RULES = [
+    {"cidr": f"{LISTED}/32", "ports": [PORT]},
+    {"host": "api.test", "ports": [PORT]},
+    {"host": "*.wild.test", "ports": [PORT]},
+]
+AMONG_GUESTS = "nsenter", "--net=/run/ramet/netns"
+OK, REFUSED, NO_NAME = "ok", "ECONNREFUSED", "no such name"
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("network") / "servers.log"
+    with outside_world({layout.DNS_SERVER: NAMES, CLUSTER_DNS: {SERVICE_NAME: SERVICE}}, path):
+        yield path
+
+
+@pytest.fixture
+def seen(log):
+    """Lists the events of one kind that the servers have had during this test."""
+    start = log.stat().st_size
+
+    def events(kind):
+        lines = log.read_text()[start:].split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["kind"] == kind]
+
+    return events
+
+
+@pytest.fixture(scope="module")
+def source(module_ramet, log):
+    source = module_ramet.start_interpreter(network={"egress": RULES})
+    source.evaluate((GUEST_PROGRAMS / "network.py").read_text())
+    return source
+
+
+@pytest.fixture
+def fork(ramet, source):
+    """Forks the source for the length of one test."""
+
+    def make(**spec):
+        name = ramet.new_name("sandbox", "fork")
+        return ramet.sandbox(name, source={"fromSandbox": {"name": source.name}}, **spec)
+
+    return make
+
+
+def assert_reaches(sandbox, expected):
+    outcomes = sandbox.evaluate(f"[reach(*target) for target in {list(expected)}]")
+    assert dict(zip(expected, outcomes, strict=True)) == expected
+
+
+def streams(seen):
+    """The lines that came on each connection."""
+    texts = defaultdict(str)
+    for event in seen("data"):
+        texts[event["number"]] += event["text"]
+    return [text.splitlines() for text in texts.values()]
+
+
+def test_nothing_gets_out_by_default(ramet, seen):
+    sandbox = ramet.start_interpreter()
+    sandbox.evaluate((GUEST_PROGRAMS / "network.py").read_text())
+    assert_reaches(sandbox, {(LISTED, PORT): REFUSED, ("api.test", PORT): NO_NAME})
+    assert seen("connection") == seen("query") == []
+
+
+def test_only_what_is_listed_connects(source, seen):
+    assert_reaches(
+        source,
+        {
+            (LISTED, PORT): OK,
+            ("api.test", PORT): OK,
+            ("a.wild.test", PORT): OK,
+            (LISTED, OTHER_PORT): REFUSED,
+            ("api.test", OTHER_PORT): REFUSED,
+            ("a.wild.test", OTHER_PORT): REFUSED,
+            (UNLISTED, PORT): REFUSED,
+            (NAMED, PORT): REFUSED,
+            (layout.DNS_SERVER.partition(":")[0], PORT): REFUSED,
+            ("unlisted.test", PORT): NO_NAME,
+            ("wild.test", PORT): NO_NAME,
+        },
+    )
+    arrivals = [(event["address"], event["port"], event["peer"]) for event in seen("connection")]
+    assert arrivals == [(address, PORT, NODE) for address in (LISTED, NAMED, NAMED)]
+    assert {event["name"] for event in seen("query")} == {"api.test", "a.wild.test"}
+
+
+def client_hello(name):
+    sent = ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
+    return sent.read()
+
+
+def test_a_listed_name_leads_to_no_other_host(source, seen):
+    expected = {(f"{kind}.wild.test", PORT): NO_NAME for kind in ("node", "cluster", "blocked")}
+    request = "GET / HTTP/1.1\r\nHost: {}\r\n\r\n".format
+    expected["api.test", PORT, client_hello("api.test")] = OK
+    expected["api.test", PORT, client_hello("unlisted.test")] = "ECONNRESET"
+    expected["api.test", PORT, request("api.test").encode()] = OK
+    assert_reaches(source, expected)
+    answer = source.evaluate(f"""
+connection = connect("api.test", {PORT})
+connection.sendall({request("unlisted.test").encode()})
+connection.makefile().read()
+""")
+    assert (
+        answer.startswith("HTTP/1.1 403") and f"{{host: unlisted.test, ports: [{PORT}]}}" in answer
+    )
+    assert {event["address"] for event in seen("connection")} == {NAMED}
+    assert not any("unlisted.test" in event["text"] for event in seen("data"))
+
+
+def test_the_widest_rules_leave_some_addresses_closed(source, fork, seen):
+    source.evaluate(f"listener = socket.create_server(('', {PORT}))")
+    sibling = source.status()["address"]
+    listed = ["0.0.0.0/0", f"{NODE}/32", f"{sibling}/32", f"{BLOCKED}/32"]
+    child = fork(network={"egress": [{"cidr": cidr} for cidr in listed]})
+    address, gateway = child.status()["address"], child.sh("ip route show default").split()[2]
+    assert_reaches(
+        child,
+        {
+            (UNLISTED, OTHER_PORT): OK,
+            (sibling, PORT): REFUSED,
+            (NODE, NODE_PORT): REFUSED,
+            (gateway, NODE_PORT): REFUSED,
+            (IN_CLUSTER, PORT): REFUSED,
+            (BLOCKED, PORT): REFUSED,
+            ("api.test", PORT): NO_NAME,
+        },
+    )
+    assert [event["address"] for event in seen("connection")] == [UNLISTED]
+
+    # The sibling may send there itself, so only the check of the source can stop the first.
+    child.evaluate(f"for a in {[sibling, UNLISTED, address]}: send_from(a, {LISTED!r}, {PORT})")
+    datagrams = lab.wait_for(lambda: seen("datagram"), "the honest datagram")
+    assert [event["text"] for event in datagrams] == [address]
+
+    assert child.evaluate("ipv6_neighbours()") == "timed out"
+    assert "ramet-tap" not in lab.node(*AMONG_GUESTS, "ip", "-6", "address")
+
+
+def test_one_rule_opens_the_internet_but_for_what_is_denied(ramet, source, seen):
+    name = ramet.new_name("sandbox", "open")
+    ramet.cli("fork", source.name, "--name", name, "--allow-internet", "--deny", "api.test")
+    child = Sandbox(ramet, name).fork()
+    assert_reaches(
+        child,
+        {
+            ("unlisted.test", OTHER_PORT): OK,
+            (LISTED, PORT): OK,
+            ("api.test", PORT): NO_NAME,
+            ("node.wild.test", NODE_PORT): NO_NAME,
+            ("cluster.wild.test", PORT): NO_NAME,
+            (NODE, NODE_PORT): REFUSED,
+            (layout.HOST_ADDRESS, 6443): REFUSED,
+            (source.status()["address"], PORT): REFUSED,
+        },
+    )
+    child.evaluate(f"send_from('0.0.0.0', 'unlisted.test', {PORT})")
+    lab.wait_for(lambda: seen("datagram"), "a datagram")
+
+    listed = ramet.cli("network", child.name, "--refused").stdout
+    assert re.search(r"refused +dns +api.test +a deny rule lists it", listed)
+    assert f"{{cidr: {layout.HOST_ADDRESS}/32, ports: [6443]}}" in listed
+    assert "unlisted.test" not in listed
+    logged = [
+        json.loads(line) for line in lab.node("grep", child.name, "/data/husk.log").splitlines()
+    ]
+    assert any(line["egress"] == "refused" and line.get("host") == "api.test" for line in logged)
+    assert lab.metric("ramet_egress_decisions_total", verdict="refused") >= 6
+
+    limit = "annotate", "namespace", ramet.name
+    try:
+        lab.run("kubectl", *limit, f"ramet.dev/max-egress=unlisted.test:{PORT}")
+        lab.wait_for(lambda: child.evaluate(f"reach({LISTED!r}, {PORT})") == REFUSED, "the limit")
+        assert_reaches(child, {("unlisted.test", PORT): OK, ("unlisted.test", OTHER_PORT): REFUSED})
+    finally:
+        lab.run("kubectl", *limit, "ramet.dev/max-egress-")
+    lab.wait_for(lambda: child.evaluate(f"reach({LISTED!r}, {PORT})") == OK, "the limit to go")
+
+
+def test_a_flush_of_the_nodes_rules_lets_nothing_out(source, seen):
+    source.evaluate(f"in_background(pester, {UNLISTED!r}, {PORT})")
+    lab.node("sh", "-ec", "for i in 1 2 3 4 5; do nft flush ruleset; done")
+    assert source.evaluate("pestering = False\nlen(pestered)") > 10
+    lab.wait_for(lambda: "ramet" in lab.node("nft", "list", "tables"), "the node's table")
+    assert_reaches(source, {(LISTED, PORT): OK})
+    assert seen("datagram") == []
+
+
+# What kube-proxy does in IPVS mode, for the cluster's DNS and for one Service.
+IPVS = f"""
+ip link add kube-ipvs0 type dummy
+for address in 10.96.0.10 {SERVICE}; do ip address add $address/32 dev kube-ipvs0; done
+ipvsadm -R <<END
+-A -u 10.96.0.10:53
+-a -u 10.96.0.10:53 -r {CLUSTER_DNS}:53 -m
+-A -t {SERVICE}:5432
+-a -t {SERVICE}:5432 -r {IN_CLUSTER}:{PORT} -m
+END
+echo 1 >/proc/sys/net/ipv4/vs/conntrack
+nft 'table ip ipvs {{ chain c {{ type nat hook postrouting priority srcnat
+  ip saddr {layout.SERVICE_CIDR} masquerade; }}; }}'
+"""
+
+
+def test_a_service_is_reached_by_name_and_by_address_under_ipvs(fork):
+    dns = {
+        "metadata": {"name": "kube-dns", "labels": {"k8s-app": "kube-dns"}},
+        "spec": {"clusterIP": "10.96.0.10", "ports": [{"port": 53, "protocol": "UDP"}]},
+    }
+    services = "/api/v1/namespaces/kube-system/services"
+    try:
+        lab.node("sh", "-ec", IPVS)
+        api.call("POST", services, dns)
+        child = fork(network={"egress": [{"cidr": f"{SERVICE}/32"}, {"host": SERVICE_NAME}]})
+        expected = {(SERVICE_NAME, 5432): OK, (SERVICE, 5432): OK, (SERVICE, NODE_PORT): REFUSED}
+        assert_reaches(child, expected)
+        assert child.evaluate(f"reach({SERVICE_NAME!r}, {NODE_PORT})") == "ECONNRESET"
+    finally:
+        api.call("DELETE", f"{services}/kube-dns", allow=404)
+        lab.node("sh", "-c", "ipvsadm -C; ip link del kube-ipvs0; nft delete table ip ipvs")
+
+
+def test_the_doctor_names_a_clash_of_ranges():
+    def diagnosis():
+        return lab.run("kubectl", "ramet", "doctor", check=False).stdout
+
+    node = {"metadata": {"name": "clashing"}, "spec": {"podCIDRs": ["100.127.9.0/24"]}}
+    try:
+        api.call("POST", "/api/v1/nodes", node)
+        lab.wait_for(lambda: "overlaps the cluster's 100.127.9.0/24" in diagnosis(), "the clash")
+        assert "100.127." not in lab.node("ip", "route", "show", "table", "all")
+    finally:
+        api.call("DELETE", "/api/v1/nodes/clashing", allow=404)
+    lab.wait_for(lambda: "overlaps" not in diagnosis(), "it to go")
+
+
+@pytest.mark.soak
+def test_connections_that_a_guest_has_forgotten_give_their_slots_back(fork):
+    def descriptors():
+        return lab.node("sh", "-c", "ls /proc/$(pgrep -x ramet-proxy)/fd | wc -l")
+
+    child, before = fork(), descriptors()
+    assert child.evaluate(f"churn('api.test', {PORT}, 500)") == 500
+    assert lab.metric("ramet_proxy_connections") >= 50
+    child.evaluate("vanish()")
+    lab.wait_for(lambda: lab.metric("ramet_proxy_connections") == 0, "their slots", 300)
+    assert descriptors() == before
+    assert_reaches(child, {("api.test", PORT): OK})
+
+
+def test_metadata_addresses_are_closed_as_a_blocked_range_is(source):
+    closed = lab.node(*AMONG_GUESTS, "nft", "list", "chain", "inet", "ramet", "closed")
+    for cidr in (layout.BLOCKED_CIDR, "169.254.0.0/16", "100.100.100.200", "168.63.129.16"):
+        assert f"ip daddr {cidr} goto refuse" in closed
+
+
+def test_a_fork_has_its_sources_rules_until_they_are_changed(source, fork):
+    child = fork()
+    before = {(LISTED, PORT): OK, ("api.test", PORT): OK, (IN_CLUSTER, PORT): REFUSED}
+    assert_reaches(child, before)
+    child.evaluate(f"held = [connect(host, {PORT}) for host in ({LISTED!r}, 'api.test')]")
+
+    child.patch(network={"egress": [{"cidr": f"{IN_CLUSTER}/32"}]})
+    lab.wait_for(lambda: child.evaluate(f"reach({IN_CLUSTER!r}, {PORT})") == OK, "the new rules")
+    assert_reaches(child, {(LISTED, PORT): REFUSED, ("api.test", PORT): NO_NAME})
+    assert child.evaluate("[outcome(exchange, c) for c in held]") == ["ECONNRESET"] * 2
+    assert_reaches(source, before)
+
+
+def test_a_child_loses_only_the_connections_that_leave_it(source, fork, seen):
+    source.evaluate(f"""
+outward = [connect(host, {PORT}) for host in ({LISTED!r}, "api.test")]
+idle, woken = connect({LISTED!r}, {PORT}), []
+idle.settimeout(None)
+in_background(lambda: woken.append(outcome(idle.recv, 1)))
+local = socket.create_server(("", 7200))
+near, far = connect("127.0.0.1", 7200), local.accept()[0]
+remembered = socket.gethostbyname("api.test")
+""")
+    child = fork()
+    woken, sends, looped, accepted, by_old_answer = child.evaluate(f"""
+sends = [outcome(connection.send, b"from the child") for connection in outward]
+near.send(b"x")
+again = connect({child.status()["address"]!r}, 7200)
+accepted = local.accept()[1] == again.getsockname()
+woken, sends, far.recv(1) == b"x", accepted, reach(remembered, {PORT})
+""")
+    assert woken == ["ECONNABORTED"]
+    assert sends == ["ECONNABORTED"] * 2
+    assert looped and accepted and by_old_answer == OK
+    assert source.evaluate("woken, [outcome(exchange, c) for c in outward]") == [[], [OK, OK]]
+    assert not any("child" in event["text"] for event in seen("data"))
+
+
+@pytest.mark.soak
+def test_the_sources_streams_are_unbroken_across_20_forks(source, fork, seen):
+    source.evaluate(f"for host in ({LISTED!r}, 'api.test'): in_background(stream, host, {PORT})")
+    lab.wait_for(lambda: len(streams(seen)) == 2, "the source's two streams")
+    try:
+        for _ in range(20):
+            child = fork()
+            fresh = [f"{child.name} reconnected"]
+            lab.wait_for(lambda f=fresh: streams(seen).count(f) == 2, f"{child} to reconnect")
+            child.delete(wait=False)
+    finally:
+        source.evaluate("streaming = False")
+
+    lab.wait_for(lambda: [lines[-1] for lines in streams(seen)[:2]] == ["end"] * 2, "their ends")
+    for *lines, _ in streams(seen)[:2]:
+        assert lines == [f"{source.name} {number}" for number in range(len(lines))]
+    assert len(streams(seen)) == 2 + 20 * 2
+
+
+@pytest.mark.last
+def test_without_a_husk_rules_hold_and_nothing_gets_out_by_name(source, seen):
+    source.evaluate(f"""
+held = connect({LISTED!r}, {PORT})
+hosts = [socket.gethostbyname("api.test"), {LISTED!r}, {NAMED!r}]
+in_background(poll, [(host, {PORT}) for host in hosts])
+""")
+    lab.restart("husk")
+    lab.wait_for(lambda: source.evaluate("polls[-1][0]") == OK, "the new husk's proxy")
+    polls, held = source.evaluate("polling = False\npolls, outcome(exchange, held)")
+
+    by_name, by_cidr, around_the_proxy = map(set, zip(*polls, strict=True))
+    assert REFUSED in by_name
+    assert (by_cidr, around_the_proxy, held) == ({OK}, {REFUSED}, OK)
+    assert_reaches(source, {("api.test", PORT): OK, ("a.wild.test", PORT): OK})
