@@ -28,8 +28,9 @@ def _version(*files: str) -> str:
 
 
 def _husk_version() -> str:
-    proxy = [f"bin/{path.name}" for path in build_directory().glob("bin/ramet-proxy")]
-    return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio", *proxy)
+    later = ("bin/ramet-proxy", "bin/ramet-unpack")
+    present = [name for name in later if (build_directory() / name).exists()]
+    return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio", *present)
 
 
 def _version_file(name: str) -> Path:

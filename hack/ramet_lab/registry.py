@@ -38,7 +38,9 @@ def _push(layout: Path, image: str) -> None:
 
 def _preload_directory(layout: Path) -> Path:
     key = hashlib.sha256()
-    for path in [layout / "index.json", *sorted(CHECKOUT.glob("shim/store/image*"))]:
+    converter = ["image*.*", "images/conversion.cc", "saved/image_layer.*", "unpack/*"]
+    sources = sorted(path for each in converter for path in CHECKOUT.glob(f"shim/store/{each}"))
+    for path in [layout / "index.json", *sources]:
         key.update(path.read_bytes())
     return CACHE / "preloaded" / key.hexdigest()[:16]
 
@@ -50,7 +52,7 @@ def preloaded(image: str) -> Path | None:
         return None
     manifests = json.loads((_LAYOUT / "index.json").read_text())["manifests"]
     digest: str = next(m["digest"] for m in manifests if image in m["annotations"].values())
-    return directory / digest.replace(":", "-")
+    return directory / "images" / digest.replace(":", "-")
 
 
 def preload(layout: Path = _LAYOUT, images: tuple[str, ...] = _PRELOADED) -> Path:

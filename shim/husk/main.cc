@@ -18,6 +18,7 @@
 #include "shim/husk/node/node.h"
 #include "shim/husk/rpc/announce.h"
 #include "shim/husk/rpc/service.h"
+#include "shim/store/images/preloaded.h"
 
 namespace ramet::husk {
 namespace {
@@ -201,6 +202,9 @@ int Main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   StartLog("husk");
+  std::error_code ignored;
+  flags.node.images.unpacker =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ramet-unpack");
   const Result<> result =
       serve ? RunNode(flags) : store::PreloadImage(flags.node.images, flags.reference);
   if (!result) LogWarning(result.error().message);

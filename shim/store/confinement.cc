@@ -87,13 +87,10 @@ void PutMount(Words& words, const char* how, const std::string& path) {
   Put(words, {"--dir", std::filesystem::path(path).parent_path(), how, path, path});
 }
 
-Words ClientArguments(const Job& job) {
+Words ClientArguments() {
   Words words = {"--perms", "0444", "--file", kCredentialsFd, kJailCredentials};
   Put(words, {"--size", Cat(64 << 20), "--perms", "1777", "--tmpfs", kJailHome});
   Put(words, {"--setenv", "HOME", kJailHome, "--setenv", "REGISTRY_AUTH_FILE", kJailCredentials});
-  // setpriv gives up these three.
-  Put(words, {"--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"});
-  if (!job.read_only.empty()) Put(words, {"--cap-add", "CAP_DAC_OVERRIDE"});
   for (const char* path : {"/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/ssl/certs",
                            "/etc/containers", "/etc/docker/certs.d"}) {
     PutMount(words, "--ro-bind-try", path);
@@ -120,15 +117,10 @@ std::string JailArguments(const Job& job) {
   Put(words, {"--setenv", "PATH", "/usr/sbin:/usr/bin", "--setenv", "GOMAXPROCS", "4"});
   Put(words, {"--cap-drop", "ALL", "--ro-bind", "/usr", "/usr"});
   Put(words, {"--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64"});
-  if (job.credentials) {
-    Put(words, ClientArguments(job));
-  } else {
-    words.emplace_back("--unshare-net");
-    // Not DAC_READ_SEARCH, which opens files by handle, wherever they are.
-    for (const char* name : {"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"}) {
-      Put(words, {"--cap-add", Cat("CAP_", name)});
-    }
-  }
+  // setpriv gives up these three.
+  Put(words, {"--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"});
+  if (!job.read_only.empty()) Put(words, {"--cap-add", "CAP_DAC_OVERRIDE"});
+  Put(words, job.credentials ? ClientArguments() : Words{"--unshare-net"});
   for (const std::string& path : job.read_only) PutMount(words, "--ro-bind", path);
   for (const std::string& path : job.writable) PutMount(words, "--bind", path);
   Put(words, {"--remount-ro", "/"});
@@ -139,12 +131,10 @@ std::string JailArguments(const Job& job) {
 
 Words JailCommand(const Job& job, uid_t uid) {
   Words argv = {"bwrap", "--args", kArgumentsFd, "--"};
-  if (job.credentials) {
-    const char* kept = job.read_only.empty() ? "-all" : "-all,+dac_override";
-    Put(argv, {"setpriv", Cat("--reuid=", uid), Cat("--regid=", uid), "--clear-groups",
-               Cat("--bounding-set=", kept), Cat("--inh-caps=", kept), Cat("--ambient-caps=", kept),
-               "--"});
-  }
+  const char* kept = job.read_only.empty() ? "-all" : "-all,+dac_override";
+  Put(argv,
+      {"setpriv", Cat("--reuid=", uid), Cat("--regid=", uid), "--clear-groups",
+       Cat("--bounding-set=", kept), Cat("--inh-caps=", kept), Cat("--ambient-caps=", kept), "--"});
   Put(argv, job.argv);
   return argv;
 }
@@ -164,7 +154,7 @@ Result<> GiveTree(const std::string& root, uid_t uid, gid_t gid, bool files) {
        it.increment(error)) {
     const std::filesystem::file_status status = it->symlink_status(error);
     if (!is_directory(status) && !is_regular_file(status)) {
-      return Fail("the registry's client left something that is not a plain file");
+      return Fail("a jailed program left something that is not a plain file");
     }
     if ((files || is_directory(status)) && lchown(it->path().c_str(), uid, gid) < 0) {
       return Errno("change the owner of a file in ", root);
@@ -198,6 +188,7 @@ Result<> Attend(const ImageOptions& options, const Job& job, std::array<pollfd, 
       if (texts[i].size() > kMaxJobOutputBytes) return Fail(job.argv[0], " said too much");
     }
     TRY(CheckFloor(options, job));
+    if (job.heard) job.heard(texts[0].size());
     if (job.check) TRY(job.check());
     if (Clock::now() >= deadline) return Error{job.argv[0] + " timed out", ETIMEDOUT};
   }
@@ -206,8 +197,9 @@ Result<> Attend(const ImageOptions& options, const Job& job, std::array<pollfd, 
 
 // Only what the program itself objects to can be the fault of what it was given.
 Error ExplainExit(const Job& job, int status, const std::string& said) {
-  if (status > 128) return {Cat(job.argv[0], " was killed by signal ", status - 128), EINTR};
-  Error error{Cat(job.argv[0], " failed: ", Printable(said, 1500)), kProgramFailed};
+  const std::string name = std::filesystem::path(job.argv[0]).filename();
+  if (status > 128) return {Cat(name, " was killed by signal ", status - 128), EINTR};
+  Error error{Cat(name, " failed: ", Printable(said, 1500)), kProgramFailed};
   const auto has = [&](const char* text) { return said.find(text) != std::string::npos; };
   if (said.starts_with("bwrap: ") || said.starts_with("setpriv: ") || has("nput/output error")) {
     error.code = EIO;
@@ -263,7 +255,6 @@ Result<std::string> RunConfined(const ImageOptions& options, const Job& job) {
   TRY(CheckFloor(options, job));
   const Slot slot(options);
   if (!slot.taken()) return Error{Cat("the node has ", kMaxJobs, " pulls under way"), EBUSY};
-  if (!job.credentials) return RunInSlot(options, job, slot);
 
   // The files that are there stay closed to it, as they can be links to a snapshot's.
   for (const std::string& path : job.writable) {

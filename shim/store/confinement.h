@@ -17,18 +17,20 @@ inline constexpr const char* kJailHome = "/home";
 
 struct Job {
   std::vector<std::string> argv;
-  // With these it is a registry's client. That has the node's network, a user of its own, and no
-  // capability but what it takes to read `read_only`. It may leave only directories and plain
-  // files. Without them it is an unpacker, which has no network, and can give files any owner and
-  // mode.
+  // With these it is a registry's client, and has the node's network. Without them it is an
+  // unpacker, and has none.
   std::optional<std::string> credentials;
-  // All that it sees of the node, beside /usr and a client's resolver and certificates.
+  // All that it sees of the node, beside /usr and a client's resolver and certificates. It has
+  // a user of its own, and no capability but what it takes to read `read_only`. It may leave only
+  // directories and plain files.
   std::vector<std::string> writable;
   std::vector<std::string> read_only;
   // Far more than the largest image takes on a busy node.
   Clock::duration timeout = std::chrono::hours(6);
   // Called several times a second. An error ends the job.
   std::function<Result<>()> check;
+  // Told as often how long its output is.
+  std::function<void(size_t bytes)> heard;
 };
 
 // Runs it in namespaces and a cgroup of its own, under a seccomp filter, and returns its output.

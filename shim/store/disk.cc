@@ -124,7 +124,7 @@ Result<> Disk::Compact(uint64_t keep_free_bytes) {
   const uint64_t free_bytes = FreeBytes();
   std::unique_lock lock(mutex_);
   std::map<LayerRef, uint64_t> live = state_.map.BytesByLayer();
-  live.erase(top_);
+  std::erase_if(live, [&](const auto& each) { return each.first == top_ || each.first->pinned; });
   std::set<LayerRef> leaving = Surplus(live, kMaxLayers);
   for (const LayerRef& layer : MostlyShadowed(live, kToleratedWaste)) {
     if (free_bytes < keep_free_bytes + live[layer]) continue;

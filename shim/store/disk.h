@@ -28,7 +28,7 @@ struct DiskState {
 // Offsets and sizes are whole pages, or the call fails. Thread-safe.
 class Disk {
  public:
-  // After Compact, the most layers besides the base and the top.
+  // After Compact, the most layers besides the base, the top and those that are pinned.
   static constexpr size_t kMaxLayers = 8;
 
   Disk(DiskState state, Top top);

@@ -108,7 +108,7 @@ std::string DigestOf(std::string_view bytes) { return "sha256:" + Sha256(bytes);
 Result<std::string> SelectImage(const std::string& manifest) {
   const Json json = TRY(ParseObject(manifest, "its manifest"));
   if (!json.contains("manifests")) {
-    TRY(CheckManifest(manifest));
+    TRY(ParseImageManifest(manifest));
     return DigestOf(manifest);
   }
   std::string others;
@@ -128,24 +128,27 @@ Result<std::string> SelectImage(const std::string& manifest) {
   return DigestIn(*chosen);
 }
 
-Result<std::string> CheckManifest(const std::string& manifest) {
+Result<ImageManifest> ParseImageManifest(const std::string& manifest) {
   const Json json = TRY(ParseObject(manifest, "its manifest"));
   const Json& layers = Member(json, "layers");
   if (Member(json, "schemaVersion") != 2 || !layers.is_array() || json.contains("manifests")) {
     return Fail("its manifest is not that of an OCI or Docker schema 2 image");
   }
   if (layers.size() > kMaxLayers) return Fail("it has more than ", kMaxLayers, " layers");
+  ImageManifest parsed;
   double bytes = 0;
   for (const Json& layer : layers) {
-    TRY(DigestIn(layer));
+    std::string digest = TRY(DigestIn(layer));
     const Json& size = Member(layer, "size");
     if (!size.is_number_unsigned()) return Fail("its manifest has a layer with no size");
     bytes += size.get<double>();
+    parsed.layers.push_back({std::move(digest), size.get<uint64_t>()});
   }
   if (bytes > static_cast<double>(kMaxImageSize.bytes)) {
     return Fail("it is larger than ", kMaxImageSize.bytes >> 20, " MiB");
   }
-  return DigestIn(Member(json, "config"));
+  parsed.config = TRY(DigestIn(Member(json, "config")));
+  return parsed;
 }
 
 Result<Image> ParseImageConfig(const std::string& config) {

@@ -25,9 +25,18 @@ std::string DigestOf(std::string_view bytes);
 // The digest of `manifest`, or of the linux/amd64 image if it is an index.
 Result<std::string> SelectImage(const std::string& manifest);
 
-// The digest of the configuration that an image's manifest names. It fails unless all of the
-// image is in the registry, and within the size limit.
-Result<std::string> CheckManifest(const std::string& manifest);
+struct ImageManifest {
+  struct Layer {
+    std::string digest;
+    uint64_t bytes = 0;
+  };
+  // Its digest.
+  std::string config;
+  std::vector<Layer> layers;
+};
+
+// It fails unless all of the image is in the registry, and within the size limit.
+Result<ImageManifest> ParseImageManifest(const std::string& manifest);
 
 // Fills in every field of the Image but its digest and its disk.
 Result<Image> ParseImageConfig(const std::string& config);

@@ -1,4 +1,4 @@
-// Directory trees made from untrusted images, and the ext4 file systems made of them.
+// The bounds on what jailed programs make of untrusted images, and the shape of guests' ext4.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,13 @@
 
 namespace ramet::store {
 
-// What a tree needs in an ext4, apart from the file system's own tables.
+inline constexpr uint64_t kExt4InodeBytes = 256;
+// One block of bitmap describes a group's blocks.
+inline constexpr uint64_t kExt4GroupBlocks = kPageBytes * 8;
+// Every group that the guest adds has as many inodes as the first ones. This is 655,360 in 4 GiB,
+// since a tree such as node_modules has a file for every few KiB.
+inline constexpr uint64_t kExt4InodesPerGroup = 20480;
+
 struct TreeSize {
   uint64_t bytes = 0;
   uint64_t files = 0;
@@ -20,9 +26,6 @@ inline constexpr TreeSize kMaxImageSize{.bytes = uint64_t{64} << 30, .files = 4'
 // `measured` is called with the size now and then.
 Result<> RunFilling(const ImageOptions& options, Job job, TreeSize limit,
                     const std::function<void(TreeSize)>& measured = {});
-
-// Makes the file `disk`: a sparse ext4 that holds `tree` with little to spare, and can grow.
-Result<> MakeExt4Of(const ImageOptions& options, const std::string& tree, const std::string& disk);
 
 Result<> MakeEmptyExt4(uint64_t bytes, const std::string& disk, Deadline deadline);
 

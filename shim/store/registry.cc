@@ -69,10 +69,9 @@ Result<std::string> Registry::Manifest(const std::string& digest) const {
   return manifest;
 }
 
-Result<> Registry::Download(const std::string& digest, const char* flag,
-                            const std::string& directory, TreeSize limit,
+Result<> Registry::Download(const std::string& digest, const std::string& directory, TreeSize limit,
                             const std::function<void(TreeSize)>& measured) const {
-  Job job = Copy(flag, Name(digest), Cat("oci:", directory, ":i"));
+  Job job = Copy(Name(digest), Cat("oci:", directory, ":i"));
   job.writable = {directory};
   uint64_t bytes = 0;
   Clock::time_point changed = Clock::now();
@@ -87,7 +86,7 @@ Result<> Registry::Download(const std::string& digest, const char* flag,
 }
 
 Result<> Registry::Upload(const std::string& directory) const {
-  Job job = Copy("--preserve-digests", "oci:" + directory, Name(""));
+  Job job = Copy("oci:" + directory, Name(""));
   job.read_only = {directory};
   job.timeout = kUploadTimeout;
   TRY(BlameRegistry(RunConfined(options_, job)));
@@ -106,9 +105,10 @@ Job Registry::Skopeo(const std::vector<std::string>& arguments) const {
   return job;
 }
 
-Job Registry::Copy(const char* flag, const std::string& from, const std::string& to) const {
+Job Registry::Copy(const std::string& from, const std::string& to) const {
   return Skopeo({"copy", "--quiet", "--remove-signatures", "--retry-times=2",
-                 Cat("--src-", verify_tls()), Cat("--dest-", verify_tls()), flag, from, to});
+                 Cat("--src-", verify_tls()), Cat("--dest-", verify_tls()), "--preserve-digests",
+                 from, to});
 }
 
 const char* Registry::verify_tls() const {

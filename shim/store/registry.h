@@ -22,9 +22,9 @@ class Registry {
   Result<std::string> Manifest(const std::string& digest) const;
 
   // Copies to the image "i" of the OCI layout in `directory`, for as long as bytes keep coming.
-  // `flag` is one of `skopeo copy`'s.
-  Result<> Download(const std::string& digest, const char* flag, const std::string& directory,
-                    TreeSize limit, const std::function<void(TreeSize)>& measured = {}) const;
+  // Each blob stays as it is. A layer for which the layout has any file already is passed over.
+  Result<> Download(const std::string& digest, const std::string& directory, TreeSize limit,
+                    const std::function<void(TreeSize)>& measured = {}) const;
   // Copies the OCI layout in `directory` to the tag, as it is.
   Result<> Upload(const std::string& directory) const;
 
@@ -36,7 +36,7 @@ class Registry {
 
   std::string Name(const std::string& digest) const;
   Job Skopeo(const std::vector<std::string>& arguments) const;
-  Job Copy(const char* flag, const std::string& from, const std::string& to) const;
+  Job Copy(const std::string& from, const std::string& to) const;
   const char* verify_tls() const;
 
   ImageOptions options_;

@@ -13,8 +13,8 @@ namespace {
 
 constexpr const char* kCommonCalls =
     // Descriptors.
-    "read readv pread64 write writev pwrite64 lseek close dup dup2 dup3 fcntl flock pipe pipe2 "
-    "fsync fdatasync ftruncate fallocate fadvise64 poll ppoll select pselect6 eventfd2 "
+    "read readv pread64 preadv write writev pwrite64 pwritev lseek close dup dup2 dup3 fcntl flock "
+    "pipe pipe2 fsync fdatasync ftruncate fallocate fadvise64 poll ppoll select pselect6 eventfd2 "
     "epoll_create1 epoll_ctl epoll_wait epoll_pwait "
     // Files.
     "open openat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 "

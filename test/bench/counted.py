@@ -59,20 +59,22 @@ def write_script(path, text):
 
 def make_disk(work, image, firecracker, start):
     root, build = work / "root", layout.build_directory()
-    for name in "bin", "usr/bin", "proc", "sys", "dev", "tmp", "bench/images":
+    for name in "bin", "usr/bin", "proc", "sys", "dev", "tmp", "bench/images", "bench/layers":
         (root / name).mkdir(parents=True)
     bench = root / "bench"
     for file in "bin/ramet-bench", "bin/ramet-vmm", "guest/initramfs.cpio", "guest/modules.ext4":
         shutil.copy(build / file, bench)
     shutil.copy(layout.CACHE / "guest/vmlinux", bench)
     shutil.copy("/bin/busybox", root / "bin")
-    linked = [bench / "ramet-bench", shutil.copy("/bin/cp", root / "usr/bin")]
+    linked = [bench / "ramet-bench"]
     if firecracker:
         linked.append(shutil.copy(firecracker, bench / "firecracker"))
     # It fails for a static program, and still lists the others' libraries.
     listing = subprocess.run(["ldd", *linked], capture_output=True, text=True, check=False).stdout
     run("cp", "-L", "--parents", "-t", root, *set(re.findall(r"/\S*\.so\S*", listing)))
-    run("cp", "-r", "--sparse=always", image, bench / "images")
+    run("cp", "-r", image, bench / "images")
+    for key in (image / "layers").read_text().split():
+        run("cp", "-r", "--sparse=always", image.parents[1] / "layers" / key, bench / "layers")
     (bench / "image").symlink_to(f"images/{image.name}")
     write_script(root / "start", start)
     run("mke2fs", "-q", "-t", "ext4", "-d", root, work / "disk", "8G")

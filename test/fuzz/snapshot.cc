@@ -29,7 +29,10 @@ void AsText(const std::string& text) {
   }
   if (const auto blob = store::ParseIndex(text)) Require(store::IsDigest(blob->digest));
   if (const auto digest = store::SelectImage(text)) Require(store::IsDigest(*digest));
-  if (const auto digest = store::CheckManifest(text)) Require(store::IsDigest(*digest));
+  if (const auto manifest = store::ParseImageManifest(text)) {
+    Require(store::IsDigest(manifest->config));
+    for (const auto& layer : manifest->layers) Require(store::IsDigest(layer.digest));
+  }
   if (const auto reference = store::ParseReference(text))
     Require(IsPlainText(reference->repository));
   (void)store::ParseImageConfig(text);

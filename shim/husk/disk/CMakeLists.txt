@@ -1,1 +1,1 @@
-ramet_library(husk_disk DEPS husk_base husk_host rpc vmm)
+ramet_library(husk_disk DEPS husk_base husk_host images rpc vmm)

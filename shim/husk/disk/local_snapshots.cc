@@ -52,7 +52,7 @@ Result<SavedSnapshot> Describe(const store::Folder& folder, const store::Content
 LocalSnapshots::LocalSnapshots(const Options& options)
     : options_(options),
       root_(options.state_directory + "/saved"),
-      layers_(options.state_directory) {}
+      layers_(options.state_directory, options.images.LayerDirectories()) {}
 
 store::Folder LocalSnapshots::FolderOf(const Ref& ref, Snapshot::Purpose purpose) const {
   uint64_t keep_free_bytes = options_.store_floor_bytes();
@@ -130,7 +130,7 @@ Result<LocalSnapshots::Verified> LocalSnapshots::Verify(const store::Folder& fol
     LogWarning("--unsafe-skip-load-gate lets ", folder.path(), " load: ", snapshot.gate_warning);
     return {};
   };
-  const store::Contents contents = TRY(store::LayerStore::Verify(folder, FromMessage(manifest)));
+  const store::Contents contents = TRY(layers_.Verify(folder, FromMessage(manifest)));
   TRY(overridable(CheckVmmVersion(contents.config)));
   const std::string key = TRY(FindKey(keys, contents.config.key_id()));
   const snapshot::Machine machine = TRY(store::LayerStore::ReadMachine(folder, contents, key));

@@ -13,6 +13,7 @@ class LocalSnapshots final : public SnapshotDisk {
 
   store::Folder FolderOf(const Ref& ref,
                          Snapshot::Purpose purpose = Snapshot::Purpose::kBranch) const;
+  const store::LayerStore& layers() const { return layers_; }
 
   std::vector<Ref> List() const override;
   std::string FolderPath(const Ref& ref) const override { return FolderOf(ref).path(); }

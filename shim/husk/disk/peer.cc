@@ -60,12 +60,16 @@ class Remote {
 }  // namespace
 
 Result<> FetchBlobs(const Options& options, const Ref& ref, const Peer& peer,
-                    const store::Folder& folder, const store::Progress& progress) {
+                    const store::Folder& folder, const store::LayerStore& layers,
+                    const store::Progress& progress) {
   Remote remote(options, ref, peer);
   const store::Blob manifest = FromMessage(peer.manifest());
   TRY(folder.Create());
   TRY(remote.Fetch(manifest, folder, [](uint64_t) {}));
-  std::vector<store::Blob> missing = TRY(folder.ReadManifest(manifest)).Blobs();
+  const store::Manifest parts = TRY(folder.ReadManifest(manifest));
+  if (!folder.Share(parts.config)) TRY(remote.Fetch(parts.config, folder, [](uint64_t) {}));
+  layers.AdoptImageLayers(folder, TRY(folder.Read(manifest)));
+  std::vector<store::Blob> missing = parts.Blobs();
   std::erase_if(missing, [&](const store::Blob& blob) { return folder.Share(blob); });
   uint64_t done = 0, total = 0;
   for (const store::Blob& blob : missing) total += blob.size;

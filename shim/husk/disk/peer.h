@@ -10,7 +10,8 @@ namespace ramet::husk {
 // Fills `folder`, and moves only the blobs that this node lacks. Each is checked against its
 // digest.
 Result<> FetchBlobs(const Options& options, const Ref& ref, const Peer& peer,
-                    const store::Folder& folder, const store::Progress& progress);
+                    const store::Folder& folder, const store::LayerStore& layers,
+                    const store::Progress& progress);
 
 Result<VmRecord> FetchVmRecord(const Options& options, const Ref& ref, const Peer& peer);
 

@@ -2,7 +2,7 @@
 
 #include "shim/husk/base/failure.h"
 #include "shim/husk/host/image_puller.h"
-#include "shim/store/pull_cache.h"
+#include "shim/store/images/pull_cache.h"
 #include "shim/store/registry.h"
 
 namespace ramet::husk {
@@ -13,7 +13,7 @@ class RegistryPuller final : public ImagePuller {
   explicit RegistryPuller(store::ImageOptions options) : cache_(std::move(options)) {}
 
   Result<store::Image> Pull(const std::string& ns, const ImageSource& source) override {
-    Result<store::Image> image = cache_.Pull(ns, source.reference(), source.registry_auth());
+    Result<store::Image> image = cache_.Pull(ns, source.reference(), source.registry_auth(), {});
     if (!image) return Because(ReasonFor(image.error().code), image.error().message);
     return image;
   }

@@ -71,7 +71,7 @@ class FolderUpload final : public Upload {
 Result<SavedSnapshot> NetworkTransfers::Fetch(const Ref& ref, const Peer& peer,
                                               const Progress& progress) {
   const store::Folder folder = disk_.FolderOf(ref);
-  TRY(FetchBlobs(options_, ref, peer, folder, progress));
+  TRY(FetchBlobs(options_, ref, peer, folder, disk_.layers(), progress));
   return FinishFolder(folder, FromMessage(peer.manifest()));
 }
 

@@ -9,6 +9,7 @@
 #include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 #include "shim/husk/base/shape.h"
+#include "shim/store/layer_table.h"
 #include "shim/store/memfd.h"
 
 namespace ramet::husk {
@@ -55,15 +56,14 @@ void AddDisks(snapshot::Snapshot& blank, uint32_t base_fd, uint64_t bytes, int c
 // Its disks, but for that of the modules.
 Result<Snapshot> NewDisks(const Options& options, const store::Image& image, const Shape& shape) {
   Snapshot disks;
-  const auto add = [&](Fd base, uint64_t bytes, int count) {
-    AddDisks(disks.state, disks.fds.size(), RoundUp(bytes, kMiB), count);
-    disks.fds.push_back(std::move(base));
-  };
-  add(TRY(Duplicate(image.disk.get())), shape.disk_bytes(), 1);
+  store::LayerWriter layers(disks.state);
+  *disks.state.add_disks() = layers.Add(image.disk);
+  disks.state.mutable_disks(0)->set_bytes(RoundUp(shape.disk_bytes(), kMiB));
+  for (const int fd : layers.fds()) disks.fds.push_back(TRY(Duplicate(fd)));
   for (const Shape::Volume& volume : shape.volumes()) {
     const uint64_t bytes = RoundUp(volume.size_bytes(), kMiB);
-    add(TRY(store::MakeEmptyDisk(options.images.scratch_directory, bytes)), bytes,
-        CountDisks(volume));
+    AddDisks(disks.state, disks.fds.size(), bytes, CountDisks(volume));
+    disks.fds.push_back(TRY(store::MakeEmptyDisk(options.images.scratch_directory, bytes)));
   }
   return disks;
 }
@@ -187,9 +187,9 @@ Result<Fd> LoadModulesDisk(const Options& options) {
 Result<Snapshot> BootTemplate(const Options& options, const VmmProcess& vmm,
                               const store::Image& image, const Fd& modules, Shape shape) {
   shape = AsBooted(shape, modules);
-  if (image.disk_bytes > shape.disk_bytes()) {
+  if (image.disk.bytes > shape.disk_bytes()) {
     return Because(Failure::START_FAILED,
-                   Cat("the image needs a disk of ", RoundUp(image.disk_bytes, kMiB) / kMiB,
+                   Cat("the image needs a disk of ", RoundUp(image.disk.bytes, kMiB) / kMiB,
                        "Mi or more; raise resources.disk"));
   }
   const Snapshot disks = TRY(NewDisks(options, image, shape));

@@ -37,11 +37,10 @@ Result<Blob> PullArtifact(const Registry& registry, const Folder& folder,
   for (const Blob& blob : missing) missing_bytes += blob.size;
   TRY(CheckRoom(TRY(Open(folder.path(), O_RDONLY)), missing_bytes, folder.keep_free_bytes()));
   const TreeSize limit{.bytes = manifest.TotalBytes() + (uint64_t{64} << 20), .files = 1024};
-  TRY(registry.Download(
-      digest.digest, "--preserve-digests", work.path(), limit, [&](TreeSize size) {
-        const uint64_t had = manifest.TotalBytes() - missing_bytes;
-        progress(std::min(size.bytes - std::min(size.bytes, had), missing_bytes), missing_bytes);
-      }));
+  TRY(registry.Download(digest.digest, work.path(), limit, [&](TreeSize size) {
+    const uint64_t had = manifest.TotalBytes() - missing_bytes;
+    progress(std::min(size.bytes - std::min(size.bytes, had), missing_bytes), missing_bytes);
+  }));
   for (const Blob& blob : missing) TRY(folder.Admit(staged(blob), blob));
   return digest;
 }

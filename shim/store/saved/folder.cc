@@ -17,9 +17,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kPool = ".pool";
+constexpr const char* kClaimSuffix = ".claim";
+constexpr const char* kClaimsFolder = "/claims";
 
 // Keeps a namespace's directory from being removed between two steps of another's creation.
 std::mutex directories_mutex;
+// Makes a pooled blob and its claim come and go together.
+std::mutex claims_mutex;
 
 std::vector<fs::path> Entries(const fs::path& directory) {
   std::vector<fs::path> paths;
@@ -33,6 +37,10 @@ std::vector<fs::path> Entries(const fs::path& directory) {
 bool HasSize(const std::string& path, uint64_t size) {
   std::error_code error;
   return fs::file_size(path, error) == size;
+}
+
+bool Link(const std::string& from, const std::string& to) {
+  return link(from.c_str(), to.c_str()) == 0 || errno == EEXIST;
 }
 
 }  // namespace
@@ -77,12 +85,30 @@ Result<> Folder::Create() const {
   return {};
 }
 
-bool Folder::Share(const Blob& blob) const {
-  const std::string path = PathOf(blob.digest);
-  if (const std::string pooled = PooledPathOf(blob.digest); HasSize(pooled, blob.size)) {
-    return link(pooled.c_str(), path.c_str()) == 0 || errno == EEXIST;
+bool Folder::LinkFromPool(const Blob& blob) const {
+  const std::string pooled = PooledPathOf(blob.digest);
+  if (!HasSize(pooled, blob.size)) return false;
+  if (const fs::path claim = pooled + kClaimSuffix; access(claim.c_str(), F_OK) == 0) {
+    const fs::path claims = path_ + kClaimsFolder;
+    mkdir(claims.c_str(), 0700);
+    if (!Link(claim, claims / claim.filename())) return false;
   }
-  return false;
+  return Link(pooled, PathOf(blob.digest));
+}
+
+bool Folder::Share(const Blob& blob) const {
+  const std::scoped_lock lock(claims_mutex);
+  return LinkFromPool(blob);
+}
+
+bool Folder::Adopt(const std::string& file, const Blob& blob) const {
+  const std::scoped_lock lock(claims_mutex);
+  if (LinkFromPool(blob)) return true;
+  if (!HasSize(file, blob.size)) return false;
+  const std::string pooled = PooledPathOf(blob.digest);
+  // A claim that is left with no blob is collected like any other.
+  return Open(pooled + kClaimSuffix, O_WRONLY | O_CREAT) && Link(file, pooled) &&
+         LinkFromPool(blob);
 }
 
 Result<Blob> Folder::Add(const std::function<Result<Blob>(const Fd&)>& fill) const {
@@ -174,6 +200,7 @@ Result<Contents> Folder::Read(const Blob& digest) const {
 
 void Folder::RemoveBlobs() const {
   for (const fs::path& path : Entries(PathOf(""))) unlink(path.c_str());
+  (void)RemoveTree(path_ + kClaimsFolder);
   Collect();
 }
 
@@ -190,7 +217,18 @@ void Folder::Remove() const {
 void Folder::Collect() const {
   std::error_code ignored;
   for (const fs::path& path : Entries(pool_)) {
-    if (fs::hard_link_count(path, ignored) == 1) unlink(path.c_str());
+    if (fs::hard_link_count(path, ignored) != 1) continue;
+    if (path.extension() != kClaimSuffix) {
+      unlink(path.c_str());
+      continue;
+    }
+    // Freeing a blob takes time, which is then spent outside the lock.
+    const fs::path blob = fs::path(path).replace_extension();
+    const Result<Fd> closing = Open(blob, O_RDONLY);
+    const std::scoped_lock lock(claims_mutex);
+    if (fs::hard_link_count(path, ignored) != 1) continue;
+    unlink(blob.c_str());
+    unlink(path.c_str());
   }
 }
 

@@ -1,7 +1,8 @@
 // One saved snapshot's directory, which is an OCI layout.
 //
 // Its blobs are hard links into a pool that the snapshots of one namespace share. So the file
-// system counts the references, and a blob with one link left is garbage.
+// system counts the references, and a blob with one link left is garbage. An image's blob has links
+// from outside the namespace too, so an empty file beside it, its claim, is counted in its place.
 #pragma once
 
 #include "shim/store/saved/manifest.h"
@@ -34,6 +35,8 @@ class Folder {
   Result<> Create() const;
   // Links the blob into this folder from the namespace's pool. False if the pool doesn't have it.
   bool Share(const Blob& blob) const;
+  // Links a durable blob of the cache of images into the folder and the pool. False if it can't.
+  bool Adopt(const std::string& file, const Blob& blob) const;
   // Writes a blob, and syncs it. `fill` gets an empty file.
   Result<Blob> Add(const std::function<Result<Blob>(const Fd&)>& fill) const;
   Result<Blob> AddText(const std::string& text) const;
@@ -56,6 +59,7 @@ class Folder {
 
  private:
   std::string PooledPathOf(const std::string& digest) const;
+  bool LinkFromPool(const Blob& blob) const;
   void Collect() const;
 
   std::string ns_;

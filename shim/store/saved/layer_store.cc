@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "shim/store/disk.h"
@@ -57,12 +58,50 @@ Result<Contents> LayerStore::Save(const Folder& folder, const snapshot::Snapshot
     manifest.layers.push_back(saved.blob);
     stored::Layer& entry = *config.add_layers() = saved.sizes;
     entry.set_pinned(layer.pinned());
+    if (!entry.image_layer().empty()) entry.set_voucher(VoucherFor(saved.blob, key));
   }
   manifest.config = TRY(folder.AddText(config.SerializeAsString()));
   // Read it back as a load would, so that nothing is reported saved that couldn't be loaded.
   Contents contents = TRY(folder.Read(TRY(folder.AddText(FormatManifest(manifest)))));
   TRY(folder.Finish(contents));
   return contents;
+}
+
+std::optional<ImageLayer> LayerStore::FindInImages(const Known& layer) const {
+  std::optional<ImageLayer> found = FindImageLayer(image_layers_, layer.sizes.image_layer());
+  if (!found || found->blob().digest != layer.blob.digest ||
+      found->blob().size != layer.blob.size ||
+      found->description.sizes().file_bytes() != layer.sizes.file_bytes() ||
+      found->description.sizes().data_bytes() != layer.sizes.data_bytes()) {
+    return std::nullopt;
+  }
+  return found;
+}
+
+std::optional<LayerStore::Known> LayerStore::SaveImageLayer(const Folder& folder,
+                                                            const snapshot::Layer& layer,
+                                                            const Fd& file) const {
+  const std::optional<ImageLayer> found =
+      FindImageLayer(image_layers_, KeyOfImageLayer(layer.id()));
+  // A VMM can give any id, but only the files that it was given.
+  std::error_code ignored;
+  if (!found ||
+      !std::filesystem::equivalent(found->path + kLayerDiskFile, Cat("/proc/self/fd/", file.get()),
+                                   ignored) ||
+      !folder.Adopt(found->path + kLayerBlobFile, found->blob())) {
+    return std::nullopt;
+  }
+  Known known{found->blob(), found->description.sizes()};
+  known.sizes.set_image_layer(found->key);
+  return known;
+}
+
+void LayerStore::AdoptImageLayers(const Folder& folder, const Contents& contents) const {
+  for (size_t index = 0; const stored::Layer& sizes : contents.config.layers()) {
+    if (const auto found = FindInImages({contents.manifest.layers[++index], sizes})) {
+      folder.Adopt(found->path + kLayerBlobFile, found->blob());
+    }
+  }
 }
 
 Result<LayerStore::Known> LayerStore::SaveLayer(const Folder& folder, const snapshot::Layer& layer,
@@ -75,7 +114,9 @@ Result<LayerStore::Known> LayerStore::SaveLayer(const Folder& folder, const snap
     const std::scoped_lock lock(mutex_);
     if (const auto it = known_.find(name); it != known_.end()) known = it->second;
   }
-  if (!known.blob.digest.empty() && folder.Share(known.blob)) {
+  const std::optional<Known> of_image = SaveImageLayer(folder, layer, file);
+  if (of_image) known = *of_image;
+  if (of_image || (!known.blob.digest.empty() && folder.Share(known.blob))) {
     progress(UsageOf(file).bytes);
   } else {
     TRY(AwaitCopy(layer, fds));
@@ -98,12 +139,25 @@ void LayerStore::Remember(const std::string& name, Known known) {
   });
 }
 
-Result<Contents> LayerStore::Verify(const Folder& folder, const Blob& digest) {
-  for (const Manifest manifest = TRY(folder.ReadManifest(digest));
-       const Blob& blob : manifest.Blobs()) {
-    TRY(folder.Verify(blob));
+Result<Contents> LayerStore::Verify(const Folder& folder, const Blob& digest) const {
+  Contents contents = TRY(folder.Read(digest));
+  for (const Blob& blob : contents.manifest.Blobs()) {
+    const Result<> verified = folder.Verify(blob);
+    if (verified) continue;
+    // Later snapshots mustn't get the damage from the cache of images either.
+    for (size_t index = 0; const stored::Layer& sizes : contents.config.layers()) {
+      if (contents.manifest.layers[++index].digest != blob.digest) continue;
+      const std::optional<ImageLayer> found = FindInImages({blob, sizes});
+      if (!found) continue;
+      const std::string path = found->path + kLayerBlobFile;
+      if (const Result<> own = VerifyBlob(path, blob); !own && own.error().code == kCorrupt) {
+        unlink(path.c_str());
+      }
+      break;
+    }
+    return verified.error();
   }
-  return folder.Read(digest);
+  return contents;
 }
 
 Result<snapshot::Machine> LayerStore::ReadMachine(const Folder& folder, const Contents& contents,
@@ -129,12 +183,22 @@ Result<Loaded> LayerStore::Load(const Folder& folder, const Contents& contents,
   for (const stored::Layer& sizes : contents.config.layers()) {
     const size_t index = loaded.layers.size();
     const Known known{contents.manifest.layers[index + 1], sizes};
-    loaded.layers.push_back(TRY(LoadLayer(folder, known, memory.contains(index), key)));
-    copies.push_back(TRY(Duplicate(loaded.layers.back()->get())));
+    if (!sizes.image_layer().empty() && sizes.voucher() != VoucherFor(known.blob, key)) {
+      return Corrupt("layer ", index + 1, " is neither encrypted nor vouched for by the key");
+    }
     snapshot::Layer& layer = *state.add_layers();
     layer.set_fd(index);
     layer.set_pinned(sizes.pinned());
-    layer.set_id(Cat(known.blob.digest, "/", sizes.file_bytes()));
+    // The folder has the blob, which proves the right to its contents.
+    const auto own = memory.contains(index) ? std::nullopt : FindInImages(known);
+    if (Result<Fd> file = own ? Open(own->path + kLayerDiskFile, O_RDONLY) : Error{}) {
+      loaded.layers.push_back(std::make_shared<const Fd>(*std::move(file)));
+      layer.set_id(own->id());
+    } else {
+      loaded.layers.push_back(TRY(LoadLayer(folder, known, memory.contains(index), key)));
+      layer.set_id(Cat(known.blob.digest, "/", sizes.file_bytes()));
+    }
+    copies.push_back(TRY(Duplicate(loaded.layers.back()->get())));
     Remember(Cat(folder.ns(), "/", KeyId(key), "/", layer.id()), known);
   }
 
@@ -168,7 +232,8 @@ Result<std::shared_ptr<const Fd>> LayerStore::LoadLayer(const Folder& folder, co
   if (ftruncate(file.get(), static_cast<off_t>(size)) < 0) return Errno("size a layer");
   if (!memory) TRY(CheckRoom(file, layer.sizes.data_bytes(), folder.keep_free_bytes()));
   const auto stream = [&](const Sink& sink) {
-    return ReadBlob(folder.PathOf(layer.blob.digest), key, sink);
+    return ReadBlob(folder.PathOf(layer.blob.digest), layer.sizes.image_layer().empty() ? key : "",
+                    sink);
   };
   TRY(DecodePages(stream, layer.sizes, file));
   if (memory) TRY(Seal(file));

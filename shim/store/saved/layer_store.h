@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "shim/store/saved/folder.h"
+#include "shim/store/saved/image_layer.h"
 
 namespace ramet::store {
 
@@ -21,8 +22,10 @@ struct Loaded {
 // Thread-safe.
 class LayerStore {
  public:
-  // Disks' layers are expanded into files with no name in `directory`.
-  explicit LayerStore(std::string directory) : directory_(std::move(directory)) {}
+  // Disks' layers are expanded into files with no name in `directory`. Those that are images',
+  // and in one of `image_layers`, are neither written nor expanded, but used from there.
+  explicit LayerStore(std::string directory, std::vector<std::string> image_layers = {})
+      : directory_(std::move(directory)), image_layers_(std::move(image_layers)) {}
 
   // The caller fills in `config` with the VMM's version and the snapshot's metadata. This waits for
   // layers that are still being filled. Once it returns, all that it wrote would survive a power
@@ -32,11 +35,15 @@ class LayerStore {
                         const Progress& progress);
 
   // Checks the digest of each blob, and then reads the configuration.
-  static Result<Contents> Verify(const Folder& folder, const Blob& digest);
+  Result<Contents> Verify(const Folder& folder, const Blob& digest) const;
   // These two take what Verify returned, and the key that it names.
   static Result<snapshot::Machine> ReadMachine(const Folder& folder, const Contents& contents,
                                                std::string_view key);
   Result<Loaded> Load(const Folder& folder, const Contents& contents, std::string_view key);
+
+  // Gives the folder those of the snapshot's blobs that the node's images have. This asks for no
+  // right to them, so the namespace must be known to hold the whole snapshot elsewhere.
+  void AdoptImageLayers(const Folder& folder, const Contents& contents) const;
 
  private:
   struct Known {
@@ -45,6 +52,11 @@ class LayerStore {
     uint64_t last_use = 0;
   };
 
+  // The node's own copy of a saved layer, if that is an image's.
+  std::optional<ImageLayer> FindInImages(const Known& layer) const;
+  // Links the blob, if the layer is one of the node's images'.
+  std::optional<Known> SaveImageLayer(const Folder& folder, const snapshot::Layer& layer,
+                                      const Fd& file) const;
   Result<Known> SaveLayer(const Folder& folder, const snapshot::Layer& layer,
                           const std::vector<Fd>& fds, std::string_view key,
                           const std::function<void(uint64_t)>& progress);
@@ -54,6 +66,7 @@ class LayerStore {
   std::shared_ptr<const Fd> FindLoaded(const std::string& name);
 
   const std::string directory_;
+  const std::vector<std::string> image_layers_;
   std::mutex mutex_;  // Guards the rest.
   // By namespace, key and the layer's id.
   std::map<std::string, Known> known_;

@@ -55,6 +55,9 @@ Result<> CheckLayers(const stored::Config& config) {
         (in_memory && layer.file_bytes() < ends.at(index - 1))) {
       return Corrupt("layer ", index, " has a size that it can't have");
     }
+    if (!layer.image_layer().empty() && !IsDigest("sha256:" + layer.image_layer())) {
+      return Corrupt("layer ", index, " names an image's layer by a malformed key");
+    }
     if (in_memory) memory_bytes += layer.data_bytes();
   }
   // Compaction keeps a real snapshot's layers under about three times the guest's memory.

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "shim/store/images/conversion.h"
 #include "test/bench/node/meter.h"
 #include "test/bench/node/peer.h"
 #include "test/bench/node/scenarios.h"
@@ -22,7 +23,7 @@ Result<store::Image> OpenImage(const std::string& directory) {
   const std::filesystem::path path = std::filesystem::canonical(directory);
   std::string digest = path.filename();
   std::ranges::replace(digest, '-', ':');
-  return store::OpenImage(path, digest);
+  return store::OpenImage({.preloaded_directory = path.parent_path().parent_path()}, path, digest);
 }
 
 // For the kernels of all guests, the peers' too.

@@ -1,5 +1,6 @@
 #include "test/bench/node/peer.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -98,9 +99,13 @@ Result<> WithOwnFiles(PeerSetup setup, const store::Image& image,
   const TemporaryDirectory disk = TRY(TemporaryDirectory::Create(setup.options.state_directory));
   setup.directory = memory.path();
   setup.disk = disk.path() + "/disk";
-  const std::string original = Cat("/proc/", getpid(), "/fd/", image.disk.get());
-  TRY(RunProgram({.argv = {"cp", "--no-preserve=mode", original, setup.disk}},
-                 After(kPeerPatience)));
+  const Fd file = TRY(Open(setup.disk, O_WRONLY | O_CREAT, 0644));
+  const store::Disk layered(image.disk, {});
+  for (uint64_t at = 0; at < image.disk.bytes; at += store::kMiB) {
+    std::string bytes(std::min(store::kMiB, image.disk.bytes - at), '\0');
+    TRY(layered.Read(at, {bytes.data(), bytes.size()}));
+    if (bytes.find_first_not_of('\0') != std::string::npos) TRY(WriteAllAt(file.get(), bytes, at));
+  }
   if (truncate(setup.disk.c_str(), off_t{4} << 30) < 0) return Errno("grow ", setup.disk);
   return measure(setup);
 }

@@ -60,7 +60,7 @@ def test_ttl_ends_the_vm_and_keeps_the_object(ramet):
 
 
 INVENTORY = """
-ps -N --ppid 2 -o comm= | grep -E 'ramet|skopeo|umoci' | sed 's/^/process /'
+ps -N --ppid 2 -o comm= | grep -E 'ramet|skopeo' | sed 's/^/process /'
 find /proc/$(cat /run/husk.pid)/fd -type l -printf 'descriptor %l\n'
 find /proc/$(cat /sys/fs/cgroup/ramet/keeper/cgroup.procs)/fd -type l -printf 'kept %l\n'
 find /data/state /run/ramet -printf 'file %p\n'

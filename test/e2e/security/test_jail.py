@@ -15,7 +15,7 @@ HANDED = re.compile(
     r"|anon_inode:(kvm-vm|kvm-vcpu:0|\[(eventfd|eventpoll|timerfd|userfaultfd)\])"
     r"|/proc/meminfo|/sys/fs/cgroup/ramet/(cgroup|\w+/memory)\.stat"
     r"|(/memfd:ramet-\w+|/data/state/#\d+|/data/state/scratch/.*/disk.ext4) \(deleted\)"
-    r"|/data/state/pulled/images/\w+/disk.ext4"
+    r"|/data/state/pulled/layers/\w+/disk"
 )
 
 

@@ -68,7 +68,8 @@ class Saved : public testing::Test {
 
   // As after a restart.
   Result<Loaded> Load(const Folder& folder, const Blob& digest, const std::string& key = "") const {
-    return LayerStore(work_.path()).Load(folder, TRY(LayerStore::Verify(folder, digest)), key);
+    LayerStore store(work_.path());
+    return store.Load(folder, TRY(store.Verify(folder, digest)), key);
   }
 
   // With digests that are right for the changed configuration.

@@ -41,15 +41,18 @@ class Confinement : public testing::Test {
 };
 
 TEST_F(Confinement, AnUnpackerReachesOnlyItsOwnDirectory) {
-  EXPECT_EQ(Must(Unpacker(R"(touch "$1/file"; chown 12:34 "$1/file"; stat -c %u:%g "$1/file")")),
-            "12:34\n");
+  EXPECT_EQ(Must(Unpacker(R"(touch "$1/file"; stat -c %u "$1/file")")),
+            Cat(options_.first_uid, "\n"));
+  EXPECT_THAT(Must(Unpacker("setpriv --dump --dump")), HasSubstr("Permitted capabilities: [none]"));
   EXPECT_THAT(ErrorOf(Unpacker(R"(ln -s "$2" "$1/link"; touch "$1/link/file")")),
               HasSubstr("No such"));
+  EXPECT_THAT(ErrorOf(Unpacker("true")), HasSubstr("not a plain file"));
+  std::filesystem::remove(inside_.path() + "/link");
   EXPECT_TRUE(std::filesystem::is_empty(outside_.path()));
   EXPECT_EQ(Must(Unpacker("ls /")), "lib\nlib64\ntmp\nusr\n");
   EXPECT_EQ(Must(Unpacker("test -w /usr/bin || echo read-only")), "read-only\n");
   EXPECT_THAT(ErrorOf(Unpacker(R"(mknod "$1/zero" c 1 5; head -c 1 "$1/zero")")),
-              HasSubstr("denied"));
+              HasSubstr("not permitted"));
   EXPECT_THAT(ErrorOf(Unpacker("python3 -Sc 'import socket; socket.socket()'")),
               HasSubstr("not implemented"));
 }

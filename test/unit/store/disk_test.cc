@@ -112,5 +112,17 @@ TEST(LayerTable, RoundTripsAMapAndRefusesABadOne) {
   EXPECT_THAT(ErrorOf(reader.Read(columns, 16384)), HasSubstr("differ in length"));
 }
 
+TEST(Disk, PinnedLayersDoNotCountAsTooMany) {
+  DiskState state{.bytes = kMiB, .base = MakeLayer(Must(MakeTop("/tmp")).read)};
+  for (uint64_t i = 0; i <= Disk::kMaxLayers + 1; ++i) {
+    Layer layer{.fd = Must(MakeTop("/tmp")).read, .pinned = i > 0};
+    state.map.Assign({i * kPageBytes, (i + 1) * kPageBytes},
+                     std::make_shared<const Layer>(std::move(layer)));
+  }
+  Disk disk(state, Must(MakeTop("/tmp")));
+  Must(disk.Compact());
+  EXPECT_EQ(disk.TopBytes(), 0);
+}
+
 }  // namespace
 }  // namespace ramet::store

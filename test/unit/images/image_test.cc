@@ -1,24 +1,11 @@
-#include "shim/store/image.h"
-
-#include <arpa/inet.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
-#include <array>
-#include <filesystem>
 #include <future>
-#include <map>
-#include <mutex>
-#include <thread>
 
-#include "lib/base/file.h"
-#include "lib/base/process.h"
 #include "lib/base/retry.h"
-#include "shim/store/pull_cache.h"
-#include "shim/store/registry.h"
-#include "test/unit/results.h"
+#include "shim/store/images/preloaded.h"
+#include "test/unit/images/fixture.h"
 
 namespace ramet::store {
 namespace {
@@ -28,175 +15,6 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
-
-std::string Output(std::vector<std::string> argv) {
-  return Must(RunProgram({.argv = std::move(argv)}, After(std::chrono::seconds(60))));
-}
-
-// Serves whatever a test gives it, which a real registry would check first.
-class FakeRegistry {
- public:
-  FakeRegistry() : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    EXPECT_EQ(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-    EXPECT_EQ(listen(listener_.get(), 16), 0);
-    getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    host_ = Cat("127.0.0.1:", ntohs(address.sin_port));
-    thread_ = std::jthread([this] {
-      std::vector<Fd> unanswered;
-      while (Fd client{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-        const std::string response = Respond(client.get());
-        send(client.get(), response.data(), response.size(), MSG_NOSIGNAL);
-        if (response.empty()) unanswered.push_back(std::move(client));
-      }
-    });
-  }
-  ~FakeRegistry() { Stop(); }
-
-  void Stop() { shutdown(listener_.get(), SHUT_RDWR); }
-
-  const std::string& host() const { return host_; }
-
-  // Serves `body` by its digest and as `name`. Returns the fields of its descriptor.
-  std::string Put(const std::string& type, const std::string& body, const std::string& name = "") {
-    const std::scoped_lock lock(mutex_);
-    objects_[name] = objects_[DigestOf(body)] = {type, body};
-    return Cat(R"("mediaType":")", type, R"(","size":)", body.size(), R"(,"digest":")",
-               DigestOf(body), '"');
-  }
-
-  void RequireHeader(const std::string& header) {
-    const std::scoped_lock lock(mutex_);
-    required_ = header;
-  }
-
-  // Gives that status to requests whose path has `part`. With 0 it never answers them.
-  void Misbehave(const std::string& part, int status) {
-    const std::scoped_lock lock(mutex_);
-    trouble_ = {part, status};
-  }
-  int troubled() const { return troubled_; }
-
- private:
-  std::string Respond(int client) {
-    std::array<char, 8192> buffer{};
-    const std::string request(buffer.data(), std::max(0L, read(client, buffer.data(), 8192)));
-    const std::string path = request.substr(0, request.find(" HTTP/"));
-    const std::scoped_lock lock(mutex_);
-    const auto found = objects_.find(path.substr(path.rfind('/') + 1));
-    const std::string end = "\r\nConnection: close\r\n\r\n";
-    if (const auto& [part, status] = trouble_; path.find(part) != std::string::npos) {
-      ++troubled_;
-      return status == 0 ? "" : Cat("HTTP/1.1 ", status, " No\r\nRetry-After: 0", end);
-    }
-    if (request.find(required_) == std::string::npos) {
-      return "HTTP/1.1 401 No\r\nWWW-Authenticate: Basic realm=\"test\"" + end;
-    }
-    if (found == objects_.end()) return "HTTP/1.1 404 No" + end;
-    const auto& [type, body] = found->second;
-    return Cat("HTTP/1.1 200 OK\r\nContent-Type: ", type, "\r\nContent-Length: ", body.size(), end,
-               body);
-  }
-
-  Fd listener_;
-  std::string host_;
-  std::mutex mutex_;
-  std::map<std::string, std::pair<std::string, std::string>> objects_{{"", {}}};
-  std::string required_;
-  std::pair<std::string, int> trouble_{"no path has this", 0};
-  std::atomic<int> troubled_ = 0;
-  std::jthread thread_;
-};
-
-struct Format {
-  std::string index, manifest, config, layer, compressor;
-};
-
-const Format kOci{"application/vnd.oci.image.index.v1+json",
-                  "application/vnd.oci.image.manifest.v1+json",
-                  "application/vnd.oci.image.config.v1+json",
-                  "application/vnd.oci.image.layer.v1.tar+gzip", "gzip"};
-const Format kZstd{kOci.index, kOci.manifest, kOci.config,
-                   "application/vnd.oci.image.layer.v1.tar+zstd", "zstd"};
-const Format kDocker{"application/vnd.docker.distribution.manifest.list.v2+json",
-                     "application/vnd.docker.distribution.manifest.v2+json",
-                     "application/vnd.docker.container.image.v1+json",
-                     "application/vnd.docker.image.rootfs.diff.tar.gzip", "gzip"};
-
-class ImageTest : public testing::Test {
- protected:
-  std::string Path(const std::string& name) const { return Cat(files_.path(), '/', name); }
-
-  void Write(const std::string& name, const std::string& contents = "") const {
-    Must(MakeDirectories(std::filesystem::path(Path(name)).parent_path()));
-    Must(WriteFile(Path(name), contents, 0644));
-  }
-
-  // An image with a layer for each directory. Returns the fields of its descriptor.
-  std::string Push(const Format& format, const std::vector<std::string>& layers,
-                   const std::string& architecture = "amd64") {
-    std::string descriptors;
-    std::string ids;
-    for (const std::string& layer : layers) {
-      const std::string tar = Path(layer + ".tar");
-      Output({"tar", "--xattrs", "--numeric-owner", "-C", Path(layer), "-cf", tar, "."});
-      const char* comma = ids.empty() ? "" : ",";
-      descriptors +=
-          Cat(comma, '{', registry_.Put(format.layer, Output({format.compressor, "-c", tar})), '}');
-      ids += Cat(comma, '"', DigestOf(Must(ReadFile(tar))), '"');
-    }
-    const std::string config =
-        Cat(R"({"os":"linux","architecture":")", architecture,
-            R"(","config":{"User":"app","WorkingDir":"/srv","Env":["A=b=c"],)",
-            R"("Entrypoint":["run"],"Cmd":["-x","y z"]},"rootfs":{"type":"layers","diff_ids":[)",
-            ids, "]}}");
-    return registry_.Put(
-        format.manifest,
-        Cat(R"({"schemaVersion":2,"mediaType":")", format.manifest, R"(","config":{)",
-            registry_.Put(format.config, config), R"(},"layers":[)", descriptors, "]}"),
-        "latest");
-  }
-
-  // Each is as by a new husk.
-  Result<Image> Pull(const std::string& suffix = "", const std::string& auth = "",
-                     const std::string& ns = "team") const {
-    return PullCache(options_).Pull(ns, reference_ + suffix, auth);
-  }
-
-  std::string PullSecret(const char* password) const {
-    return Cat(R"({"credHelpers":{")", registry_.host(), R"(":"absent"},"auths":{"http://)",
-               registry_.host(), R"(":{"username":"user","password":")", password, "\"}}}");
-  }
-
-  // An image of one small file. Returns the fields of its descriptor.
-  std::string PushSmall(const std::string& contents = "contents") {
-    Write("layer/file", contents);
-    return Push(kOci, {"layer"});
-  }
-
-  // Returns the index's digest.
-  static std::string PutIndex(FakeRegistry& registry, const std::string& descriptor) {
-    const std::string index = Cat(R"({"schemaVersion":2,"manifests":[{)", descriptor, "}]}");
-    registry.Put(kOci.index, index, "latest");
-    return DigestOf(index);
-  }
-
-  static std::string PathOf(const Fd& fd) { return Cat("/proc/", getpid(), "/fd/", fd.get()); }
-  static std::string Ask(const Fd& disk, const std::string& request) {
-    return Output({"debugfs", "-R", request, PathOf(disk)});
-  }
-
-  void TearDown() override { EXPECT_TRUE(std::filesystem::is_empty(scratch_.path())); }
-
-  TemporaryDirectory files_ = Must(TemporaryDirectory::Create());
-  TemporaryDirectory scratch_ = Must(TemporaryDirectory::Create());
-  FakeRegistry registry_;
-  std::string reference_ = registry_.host() + "/team/app";
-  ImageOptions options_{.scratch_directory = scratch_.path(),
-                        .cache_directory = Path("pulled"),
-                        .insecure_registries = {registry_.host()}};
-};
 
 TEST_F(ImageTest, LayersMergeInEveryFormatThroughAnIndex) {
   Write("lower/gone");
@@ -234,8 +52,8 @@ TEST_F(ImageTest, LayersMergeInEveryFormatThroughAnIndex) {
     EXPECT_THAT(Ask(image.disk, "stat /owned"),
                 AllOf(ContainsRegex("User: +100000 +Group: +999"), HasSubstr("04750"),
                       HasSubstr("user.note (4) = \"kept\"")));
-    EXPECT_LT(image.disk_bytes, 8U << 20);
-    Output({"e2fsck", "-fn", PathOf(image.disk)});
+    EXPECT_LT(image.disk.bytes, 8U << 20);
+    FlatDisk(image.disk).Check();
   }
 }
 
@@ -325,7 +143,7 @@ TEST_F(ImageTest, AnImageGoesWithItsLastNamespaceOrWhenNobodyHasItOpen) {
   second.reset();
   EXPECT_TRUE(cache.EvictUnused());
   EXPECT_THAT(cache.Namespaces(), testing::IsEmpty());
-  for (const char* name : {"pulled/images", "pulled/grants"}) {
+  for (const char* name : {"pulled/images", "pulled/layers", "pulled/grants"}) {
     EXPECT_TRUE(std::filesystem::is_empty(Path(name))) << name;
   }
 }
@@ -359,7 +177,7 @@ TEST_F(ImageTest, ARegistryThatHangsHoldsUpOnlyThoseWhoNameIt) {
   std::vector<std::future<Result<Image>>> waiting;
   while (waiting.size() < 10) {
     waiting.push_back(std::async(std::launch::async, &PullCache::Pull, &cache, "noisy",
-                                 hung->host() + "/app", ""));
+                                 hung->host() + "/app", "", PullProgress()));
   }
   RetryUntil(After(std::chrono::seconds(30)), {std::chrono::milliseconds(10)},
              [&] { return hung->troubled() == 8; });
@@ -369,10 +187,26 @@ TEST_F(ImageTest, ARegistryThatHangsHoldsUpOnlyThoseWhoNameIt) {
   for (auto& each : waiting) EXPECT_EQ(each.get().error().code, kRegistryTrouble);
 }
 
-TEST_F(ImageTest, ATreeOfManyEmptyFilesFits) {
-  for (int i = 0; i < 34000; ++i) Write(Cat("tree/", i % 200, "/file-", i));
-  Must(MakeExt4Of(options_, Path("tree"), Path("disk")));
-  EXPECT_THAT(Output({"e2fsck", "-fn", Path("disk")}), HasSubstr(" 34211/"));
+TEST_F(ImageTest, AnImagePreloadedByAnEarlierReleaseStillOpens) {
+  PushSmall();
+  const std::string digest = Must(Pull()).digest;
+  const std::string folder = "old/sha256-" + digest.substr(7);
+  Write(folder + "/config.json", R"({"os":"linux","architecture":"amd64"})");
+  Write("tree/file", "converted before");
+  Output({"mke2fs", "-q", "-b", "4096", "-d", Path("tree"), Path(folder + "/disk.ext4"), "2M"});
+  options_.preloaded_directory = Path("old");
+  EXPECT_EQ(Ask(Must(Pull()).disk, "cat /file"), "converted before");
+}
+
+TEST_F(ImageTest, ALayerThatIsNoArchiveOrNotWhatItsDigestSaysIsRefused) {
+  Write("junk.tar", std::string(2000, 'j'));
+  Push(kOci, {"junk"});
+  EXPECT_THAT(ErrorOf(Pull()), HasSubstr("ramet-unpack failed: a layer is not a whole tar"));
+  PushSmall();
+  const std::string layer = Output({"gzip", "-c", Path("layer.tar")});
+  registry_.Put(kOci.layer, std::string(layer.size(), 'x'), DigestOf(layer));
+  EXPECT_THAT(ErrorOf(Pull()), HasSubstr("igest"));
+  EXPECT_TRUE(std::filesystem::is_empty(Path("pulled/layers")));
 }
 
 TEST_F(ImageTest, AnEmptyDiskIsSparseAndSound) {
@@ -383,9 +217,10 @@ TEST_F(ImageTest, AnEmptyDiskIsSparseAndSound) {
     EXPECT_EQ(file.st_size, bytes);
     EXPECT_EQ(file.st_nlink, 0U);
     EXPECT_LT(file.st_blocks * 512, 16 << 20);
-    EXPECT_THAT(Ask(disk, "stats -h"),
+    const std::string path = Cat("/proc/", getpid(), "/fd/", disk.get());
+    EXPECT_THAT(Output({"debugfs", "-R", "stats -h", path}),
                 AllOf(ContainsRegex("Block size: +4096"), Not(HasSubstr("has_journal"))));
-    Output({"e2fsck", "-fn", PathOf(disk)});
+    Output({"e2fsck", "-fn", path});
   }
 }
 
