@@ -74,10 +74,12 @@ bool MayStartQuietly(const VmObservation& seen) {
 VmDecision DecideStarting(const VmObservation& seen) {
   if (seen.observed->vm.has_reboots())
     return {VmAction::kAwaitStart, {Reason::kRestarting, std::string(kBootingAgain)}};
+  const std::string& pull = seen.observed->vm.pull_progress();
   Outcome starting(Reason::kStarting,
                    seen.status.fork_point
                        ? "Restoring the snapshot and resetting its identity."
-                       : Cat("Starting from image ", seen.sandbox.spec.source.image, "."));
+                       : Cat("Starting from image ", seen.sandbox.spec.source.image,
+                             pull.empty() ? "" : ": ", pull, "."));
   return {VmAction::kAwaitStart, std::move(starting).QuietIf(MayStartQuietly(seen))};
 }
 

@@ -26,6 +26,15 @@ const Scenario kStartScenarios[] = {
        c.FromImage("it");
      },
      "Starting Starting", "image busybox"},
+    {"ReportsHowFarAPullHasCome",
+     [](TestCluster& c) {
+       c.husk().boot_time = 1min;
+       c.FromImage("it");
+       husk::Vm vm = c.husk().vms.begin()->second;
+       vm.set_pull_progress("unpacking, 1 of 2 MiB");
+       c.husk().Put(vm);
+     },
+     "Starting Starting", "image busybox: unpacking, 1 of 2 MiB."},
     {"AFailedPullIsFinal",
      [](TestCluster& c) {
        c.husk().failures["Boot"] = Failure::IMAGE_PULL_FAILED;
