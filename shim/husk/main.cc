@@ -205,8 +205,9 @@ int Main(int argc, char** argv) {
   std::error_code ignored;
   flags.node.images.unpacker =
       std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ramet-unpack");
+  const auto progress = store::Paced([](const std::string& text) { LogInfo(text); });
   const Result<> result =
-      serve ? RunNode(flags) : store::PreloadImage(flags.node.images, flags.reference);
+      serve ? RunNode(flags) : store::PreloadImage(flags.node.images, flags.reference, progress);
   if (!result) LogWarning(result.error().message);
   // Guests' threads may still be running, so nothing is torn down.
   _exit(result ? EXIT_SUCCESS : EXIT_FAILURE);

@@ -9,8 +9,19 @@ namespace ramet::store {
 namespace {
 
 constexpr std::chrono::minutes kFormatTimeout{5};
+// Each report can cost a write to the API server for every sandbox that waits.
+constexpr std::chrono::seconds kPullReportInterval{5};
 
 }  // namespace
+
+PullProgress Paced(PullProgress progress) {
+  return [progress = std::move(progress),
+          next = After(kPullReportInterval)](const std::string& text) mutable {
+    if (Clock::now() < next) return;
+    next = After(kPullReportInterval);
+    progress(text);
+  };
+}
 
 std::vector<std::string> ImageOptions::LayerDirectories() const {
   std::vector<std::string> directories;

@@ -23,6 +23,8 @@ struct Image {
 
 // Says in a few words how far a pull has come: "downloading, 12 of 300 MiB".
 using PullProgress = std::function<void(const std::string& text)>;
+// Passes on one report every few seconds, and none of a pull that is quick.
+PullProgress Paced(PullProgress progress);
 
 struct ImageOptions {
   // For work in progress. Nothing stays in it.

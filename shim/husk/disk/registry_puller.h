@@ -12,8 +12,10 @@ class RegistryPuller final : public ImagePuller {
  public:
   explicit RegistryPuller(store::ImageOptions options) : cache_(std::move(options)) {}
 
-  Result<store::Image> Pull(const std::string& ns, const ImageSource& source) override {
-    Result<store::Image> image = cache_.Pull(ns, source.reference(), source.registry_auth(), {});
+  Result<store::Image> Pull(const std::string& ns, const ImageSource& source,
+                            const store::PullProgress& progress) override {
+    Result<store::Image> image =
+        cache_.Pull(ns, source.reference(), source.registry_auth(), store::Paced(progress));
     if (!image) return Because(ReasonFor(image.error().code), image.error().message);
     return image;
   }

@@ -12,7 +12,8 @@ class ImagePuller {
 
   // Asks the registry, unless the reference has a digest that this namespace has pulled before.
   // An error has its Failure::Reason.
-  virtual Result<store::Image> Pull(const std::string& ns, const ImageSource& source) = 0;
+  virtual Result<store::Image> Pull(const std::string& ns, const ImageSource& source,
+                                    const store::PullProgress& progress) = 0;
 
   // Those that have images in the cache.
   virtual std::vector<std::string> Namespaces() = 0;

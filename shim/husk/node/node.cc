@@ -101,7 +101,7 @@ Result<> Node::AdoptCaptures() {
 std::pair<LoadOrigin, Shape> Node::SourceOf(const StartRequest& request) {
   const Ref& ref = request.ref();
   if (request.has_image()) {
-    return {[this, ns = ref.ns(), image = request.image()] { return FromImage(ns, image); },
+    return {[this, ref, image = request.image()] { return FromImage(ref, image); },
             request.image().shape()};
   }
   if (request.has_branch()) {
@@ -223,8 +223,10 @@ Result<> Node::MakeBranch(const MakeBranchRequest& request) {
       request.has_fork_point() ? fork_points_.Find(request.ref()) : SnapshotRef());
 }
 
-Result<Origin> Node::FromImage(const std::string& ns, const ImageSource& source) {
-  const Result<Template> made = templates_.Get(ns, source);
+Result<Origin> Node::FromImage(const Ref& ref, const ImageSource& source) {
+  const Result<Template> made = templates_.Get(ref.ns(), source, [&](const std::string& text) {
+    if (const std::shared_ptr<Guest> guest = Find(ref)) guest->SetPullProgress(text);
+  });
   PublishTemplates();
   const Template found = TRY(made);
   Origin origin{.snapshot = found.snapshot, .command = found.image->command, .keep_loaded = true};

@@ -53,7 +53,7 @@ class Node {
   void AwaitSelfTest(const std::stop_token& stop);
   // The shape is empty if the source is gone, which the function then reports.
   std::pair<LoadOrigin, Shape> SourceOf(const StartRequest& request);
-  Result<Origin> FromImage(const std::string& ns, const ImageSource& source);
+  Result<Origin> FromImage(const Ref& ref, const ImageSource& source);
   void PublishTemplates();
   std::vector<std::shared_ptr<Guest>> ListGuests();
   // In node_stalls.cc.

@@ -370,6 +370,13 @@ Result<CaptureResult> Guest::Capture(const CaptureRequest& request, bool for_bra
 
 Result<vmm::Usage> Guest::Inspect() const { return TRY(RunningVm())->Inspect(); }
 
+void Guest::SetPullProgress(const std::string& text) {
+  const std::scoped_lock lock(mutex_);
+  if (deleted_ || record_.vm().pull_progress() == text) return;
+  record_.mutable_vm()->set_pull_progress(text);
+  Publish();
+}
+
 void Guest::Update(const std::function<void(Vm&)>& change) {
   const std::scoped_lock lock(mutex_);
   change(*record_.mutable_vm());

@@ -44,6 +44,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   void Adopt(const std::optional<VmRecord>& saved);
 
   VmRecord record() const;
+  void SetPullProgress(const std::string& text);
   // Whether it has a VM whose process hasn't ended.
   bool Alive() const;
   // The keeper holds the result for the fork point or the Branch that the request's ref names.

@@ -15,20 +15,35 @@ using ImageRef = std::shared_ptr<const store::Image>;
 
 }  // namespace
 
-Result<Template> Templates::Get(const std::string& ns, const ImageSource& source) {
-  const ImageRef image = TRY(Pull(ns, source));
+Result<Template> Templates::Get(const std::string& ns, const ImageSource& source,
+                                const store::PullProgress& progress) {
+  const ImageRef image = TRY(Pull(ns, source, progress));
   return templates_.Get({ns, image->digest, source.shape().SerializeAsString()},
                         [&] { return Boot(ns, source, image); });
 }
 
-Result<ImageRef> Templates::Pull(const std::string& ns, const ImageSource& source) {
+Result<ImageRef> Templates::Pull(const std::string& ns, const ImageSource& source,
+                                 const store::PullProgress& progress) {
   pulled_.DropIf([](const Key&, const Pulled& old) { return old.expiry < Clock::now(); });
+  const Key key{ns, source.reference(), source.registry_auth()};
+  const auto tell_all = [&](const std::string& text) {
+    const std::scoped_lock lock(listeners_mutex_);
+    for (auto [it, end] = listeners_.equal_range(key); it != end; ++it) (*it->second)(text);
+  };
   const auto pull = [&]() -> Result<Pulled> {
-    store::Image image = TRY(deps_.host.images.Pull(ns, source));
+    store::Image image = TRY(deps_.host.images.Pull(ns, source, tell_all));
     return Pulled{std::make_shared<const store::Image>(std::move(image)),
                   After(kResolutionLifetime)};
   };
-  return TRY(pulled_.Get({ns, source.reference(), source.registry_auth()}, pull)).image;
+  std::unique_lock lock(listeners_mutex_);
+  const auto listener = listeners_.emplace(key, &progress);
+  lock.unlock();
+  const Result<Pulled> pulled = pulled_.Get(key, pull);
+  lock.lock();
+  listeners_.erase(listener);
+  lock.unlock();
+  progress("");
+  return TRY(pulled).image;
 }
 
 Result<Template> Templates::Boot(const std::string& ns, const ImageSource& source,

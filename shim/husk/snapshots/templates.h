@@ -20,8 +20,10 @@ class Templates {
  public:
   explicit Templates(Dependencies& deps) : deps_(deps) {}
 
-  // Pulls and boots only what the node doesn't have.
-  Result<Template> Get(const std::string& ns, const ImageSource& source);
+  // Pulls and boots only what the node doesn't have. `progress` hears of the pull, whoever began
+  // that, and is given an empty text at its end.
+  Result<Template> Get(const std::string& ns, const ImageSource& source,
+                       const store::PullProgress& progress);
   void Drop(const std::string& ns);
   // The memory of the templates that no running VM has started from directly.
   uint64_t UnusedBytes();
@@ -41,8 +43,8 @@ class Templates {
   // Each begins with the namespace.
   using Key = std::tuple<std::string, std::string, std::string>;
 
-  Result<std::shared_ptr<const store::Image>> Pull(const std::string& ns,
-                                                   const ImageSource& source);
+  Result<std::shared_ptr<const store::Image>> Pull(const std::string& ns, const ImageSource& source,
+                                                   const store::PullProgress& progress);
   Result<Template> Boot(const std::string& ns, const ImageSource& source,
                         const std::shared_ptr<const store::Image>& image);
 
@@ -53,6 +55,9 @@ class Templates {
   SingleFlightCache<Key, Pulled> pulled_;
   // By digest and shape.
   SingleFlightCache<Key, Template> templates_;
+  std::mutex listeners_mutex_;  // Guards the next.
+  // Those who wait for a pull, by its key.
+  std::multimap<Key, const store::PullProgress*> listeners_;
 };
 
 }  // namespace ramet::husk

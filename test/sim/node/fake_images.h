@@ -19,7 +19,8 @@ class FakeImages final : public husk::ImagePuller {
   // Whether the namespace has pulled the image, and no full disk has needed its room since.
   bool owes(const std::string& ns) const { return owed_.contains(ns); }
 
-  Result<store::Image> Pull(const std::string& ns, const husk::ImageSource& source) override {
+  Result<store::Image> Pull(const std::string& ns, const husk::ImageSource& source,
+                            const store::PullProgress& /*progress*/) override {
     if (!source.reference().ends_with(kImageDigest) || !granted_.contains(ns)) {
       TRY(reach_registry_());
     }
