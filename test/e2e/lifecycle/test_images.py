@@ -51,6 +51,13 @@ def layers():
     ]
 
 
+def add_layer(image, entries, work):
+    with tarfile.open(work / "layer.tar", "w") as layer:
+        for info, data in entries:
+            layer.addfile(info, io.BytesIO(data))
+    lab.run("umoci", "raw", "add-layer", "--image", image, work / "layer.tar")
+
+
 @pytest.fixture(scope="module")
 def sandbox(module_ramet, tmp_path_factory):
     work = tmp_path_factory.mktemp("image")
@@ -58,10 +65,7 @@ def sandbox(module_ramet, tmp_path_factory):
     lab.run("umoci", "init", "--layout", work / "oci")
     lab.run("umoci", "new", "--image", image)
     for entries in layers():
-        with tarfile.open(work / "layer.tar", "w") as layer:
-            for info, data in entries:
-                layer.addfile(info, io.BytesIO(data))
-        lab.run("umoci", "raw", "add-layer", "--image", image, work / "layer.tar")
+        add_layer(image, entries, work)
     lab.run(
         *("umoci", "config", "--image", image, "--config.user=app", "--config.workingdir=/home"),
         *("--config.env=PATH=/bin", "--config.env=FROM_IMAGE=a=b"),
@@ -87,6 +91,37 @@ def test_commands_get_the_images_user_environment_and_directory(sandbox):
     assert sandbox.sh('echo "$(id -u):$(id -g) $PWD $FROM_IMAGE"') == "1000:2000 /home a=b"
     flags = ["--user", "root", "--workdir", "/tree", "--env", "FROM_IMAGE=no"]
     assert sandbox.sh('echo "$(id -u) $PWD $FROM_IMAGE"', flags=flags) == "0 /tree no"
+
+
+def test_an_image_and_an_encrypted_branch_share_the_layers_that_the_node_has(
+    ramet, sandbox, tmp_path
+):
+    def layer_files(name):
+        """The inodes of that file in each of the node's layers."""
+        find = ["find", "/data/state/pulled/layers", "-name", name, "-printf", "%i "]
+        return set(lab.node(*find).split())
+
+    image, task = f"{tmp_path}/oci:latest", f"{layout.REGISTRY}/task:latest"
+    lab.net("skopeo", "copy", "--src-tls-verify=false", f"docker://{IMAGE}", f"oci:{image}")
+    # More than the base's one group of blocks holds.
+    add_layer(image, [entry("tree/large", b"x" * (130 << 20)), entry("tree/.wh.kept")], tmp_path)
+    lab.net("skopeo", "copy", "--dest-tls-verify=false", f"oci:{image}", f"docker://{task}")
+    before = layer_files("blob")
+    secret = {
+        "name": "KEY",
+        "valueFrom": {"secretKeyRef": {"name": ramet.secret(a="b"), "key": "a"}},
+    }
+    source = ramet.start(task, env=[secret])
+    (added,) = layer_files("blob") - before
+
+    source.sh("busybox seq 100000 >numbers; busybox sync")
+    branch = source.branch(secretInheritance="inherit")
+    assert branch.status()["holdsSecrets"]
+    linked = set(lab.node("find", branch.folder(), "-type", "f", "-printf", "%i ").split())
+    assert added in linked and linked & before
+    script = "cat /tree/replaced; busybox tail -c 3 /tree/large; busybox wc -l <numbers"
+    copy = branch.start(secretInheritance="inherit")
+    assert copy.sh(f"test ! -e /tree/kept && {{ {script}; }}") == "upperxxx100000"
 
 
 @pytest.mark.parametrize("new_husk", [False, pytest.param(True, marks=pytest.mark.soak)])
