@@ -171,6 +171,22 @@ def wall_targets(samples):
     ]:
         first, last = f"rollback_1.{figure}", f"rollback_200.{figure}"
         yield f"Rollbacks, the last ten ÷ the first: {what}", ratio(last, first), "≤", bound
+    yield from image_targets(samples)
+
+
+def image_targets(samples):
+    ratio = functools.partial(ratio_of, samples)
+    for what, figure in ("disk", "disk_mib"), ("download", "download_mib"):
+        ten = ratio(f"images_10.{figure}", f"images_1.{figure}")
+        yield f"Ten images on one base ÷ one: {what}", ten, "≤", 1.5
+    for what, figure in ("read", "read_mib"), ("stored", "disk_mib"):
+        first = ratio(f"checkpoint.first.{figure}", "checkpoint.image_mib")
+        yield f"First checkpoint after 8 MiB of writes ÷ its 1 GiB image: {what}", first, "≤", 0.2
+    second = ratio("checkpoint.second.push_mib", "checkpoint.first.push_mib")
+    yield "Push of the next checkpoint ÷ of the first", second, "≤", 0.1
+    for what, figure, bound in ("time per file", "each_ms", 1.25), ("peak memory", "peak_mib", 3):
+        larger = ratio(f"files_500000.{figure}", f"files_50000.{figure}")
+        yield f"An image of 5 GiB and 500,000 files ÷ a tenth of it: {what}", larger, "≤", bound
 
 
 def render(targets, samples):

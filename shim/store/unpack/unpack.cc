@@ -15,6 +15,7 @@ namespace {
 constexpr std::string_view kWhiteout = ".wh.";
 constexpr std::string_view kOpaque = ".wh..wh..opq";
 constexpr size_t kReadBytes = 256 << 10;
+constexpr int64_t kTarBlockBytes = 512;
 
 // Labels are of the machine that built the image, and ext4 has no other namespaces.
 bool IsKept(std::string_view name) {
@@ -64,13 +65,20 @@ class Archive {
     archive_read_support_format_empty(reader_.get());
     if (archive_read_open_fd(reader_.get(), file.get(), kReadBytes) != ARCHIVE_OK) return Failure();
     tree_.BeginLayer();
+    // Some builders, such as `umoci insert`, stop at the last file's last byte.
+    int64_t unpadded_end = -1;
     for (archive_entry* entry = nullptr;;) {
       // It warns of a name that isn't ASCII, and gives its bytes as they are.
       const int status = archive_read_next_header(reader_.get(), &entry);
       if (status == ARCHIVE_EOF) return {};
-      if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return Failure();
+      const int64_t position = archive_filter_bytes(reader_.get(), 0);
+      if (status != ARCHIVE_OK && status != ARCHIVE_WARN) {
+        return position == unpadded_end ? Result<>() : Failure();
+      }
       const std::string_view path = TextOf(archive_entry_pathname(entry));
       TRY(Count(entry));
+      const int64_t size = archive_entry_size(entry);
+      unpadded_end = size % kTarBlockBytes != 0 ? position + size : -1;
       if (Result<> applied = ApplyEntry(path, entry); !applied) {
         return std::move(applied).In(Printable(path, 200));
       }

@@ -1,7 +1,7 @@
 """Branches on a node that stays up: starts, lineage, secrets, pruning and archives."""
 
-import hashlib
 import contextlib
+import hashlib
 import json
 import re
 import stat

@@ -157,6 +157,17 @@ TEST(Unpack, RefusesWhatMakesNoTree) {
   EXPECT_THAT(ErrorOf(Apply({}, std::move(cut))), HasSubstr("not a whole tar archive"));
 }
 
+TEST(Unpack, AnArchiveMayEndAtItsLastFilesLastByte) {
+  const auto cut_to = [](off_t bytes) {
+    Fd archive = Tar({{"file", "text"}});
+    EXPECT_EQ(ftruncate(archive.get(), bytes), 0);
+    return Apply({}, std::move(archive));
+  };
+  EXPECT_EQ(FlatDisk(Must(cut_to(512 + 4))).Ask("cat /file"), "text");
+  EXPECT_FALSE(cut_to(512 + 3));
+  EXPECT_FALSE(cut_to(1024 + 100));
+}
+
 TEST(Unpack, GrowsForDataAndForFilesAndALayerTakesOnlyWhatItChanges) {
   std::vector<Member> many;
   for (int i = 0; i < 45000; ++i) many.push_back({Cat("flat/file-", i)});

@@ -1,0 +1,170 @@
+"""What images cost: many on one base, a checkpoint of a large one, and one of many files."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import lab
+from ramet_lab import layout
+from ramet_lab.processes import inside
+from sandboxes import Namespace
+
+MIB = 1 << 20
+OCI = "application/vnd.oci.image"
+# An emulated node takes many minutes to pull a GiB.
+PULL_SECONDS = 3600
+
+
+class Layout:
+    """An OCI layout, whose layers are never on disk uncompressed."""
+
+    def __init__(self, directory):
+        self.directory = Path(directory)
+        (self.directory / "blobs/sha256").mkdir(parents=True)
+        (self.directory / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
+        self._draft = self.directory / "draft"
+
+    def _keep(self, media_type):
+        with self._draft.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        size = self._draft.rename(self.directory / "blobs/sha256" / digest).stat().st_size
+        return {"mediaType": f"{OCI}.{media_type}", "digest": f"sha256:{digest}", "size": size}
+
+    def _document(self, media_type, document):
+        self._draft.write_text(json.dumps(document))
+        return self._keep(media_type)
+
+    def layer(self, members):
+        with tarfile.open(self._draft, "w:gz", compresslevel=1) as tar:
+            for info, data in members:
+                info.size = len(data)
+                tar.addfile(info, io.BytesIO(data))
+                tar.members.clear()
+        with gzip.open(self._draft) as file:
+            diff_id = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+        return self._keep("layer.v1.tar+gzip"), diff_id
+
+    def push(self, name, layers):
+        descriptors, diff_ids = zip(*layers, strict=True)
+        config = {"os": "linux", "architecture": "amd64", "config": {"Env": ["PATH=/bin"]}}
+        config["rootfs"] = {"type": "layers", "diff_ids": diff_ids}
+        manifest = {"schemaVersion": 2, "config": self._document("config.v1+json", config)}
+        manifest = self._document("manifest.v1+json", manifest | {"layers": descriptors})
+        index = {"schemaVersion": 2, "manifests": [manifest]}
+        (self.directory / "index.json").write_text(json.dumps(index))
+        reference = f"{layout.REGISTRY}/{name}:latest"
+        copy = ["skopeo", "copy", "--dest-tls-verify=false"]
+        lab.net(*copy, f"oci:{self.directory}", f"docker://{reference}", timeout=PULL_SECONDS)
+        return reference
+
+
+def shell():
+    for name in "busybox", "sh":
+        info = tarfile.TarInfo(f"bin/{name}")
+        info.mode = 0o755
+        yield info, Path("/bin/busybox").read_bytes()
+
+
+def files(folder, count, total_bytes):
+    """Each repeats itself, so as to compress. They are new each time, so that no node has them."""
+    for i in range(count):
+        data = os.urandom(total_bytes // count // 4) * 4
+        yield tarfile.TarInfo(f"{folder}/{i // 10_000}/{i // 100}/file-{i}"), data
+
+
+def start(namespace, image):
+    sandbox = namespace.start(image, wait=False)
+    sandbox.wait_reason("Running", timeout=PULL_SECONDS, past=["NoCapacity"])
+    return sandbox
+
+
+def used_mib(path, run=lab.node):
+    """Hard links count once."""
+    return int(run("du", "-sB1", path).split()[0]) / MIB
+
+
+def received_mib():
+    lines = lab.node("cat", "/proc/net/dev").splitlines()[2:]
+    return max(int(line.split(":")[1].split()[0]) for line in lines if " lo:" not in line) / MIB
+
+
+def husk_read_mib():
+    return int(lab.node("sh", "-c", "head -1 /proc/$(cat /run/husk.pid)/io").split()[1]) / MIB
+
+
+@contextlib.contextmanager
+def growth(sample, name, **gauges):
+    before = {figure: gauge() for figure, gauge in gauges.items()}
+    yield
+    for figure, gauge in gauges.items():
+        sample(f"{name}.{figure}", gauge() - before[figure])
+
+
+def measure_tasks(sample, namespace, images):
+    base = [images.layer(shell()), images.layer(files("base", 5000, 128 * MIB))]
+    # Each changes a directory of the base, and is in a repository of its own.
+    tasks = [
+        images.push(f"task-{i}", [*base, images.layer(files(f"base/task-{i}", 100, MIB))])
+        for i in range(10)
+    ]
+    gauges = {"disk_mib": lambda: used_mib("/data/state/pulled"), "download_mib": received_mib}
+    with growth(sample, "images_10", **gauges):
+        with growth(sample, "images_1", **gauges):
+            start(namespace, tasks[0]).delete()
+        for task in tasks[1:]:
+            start(namespace, task).delete()
+
+
+def measure_checkpoints(sample, namespace, images):
+    image = images.push("large", [images.layer(shell()), images.layer(files("a", 1024, 1 << 30))])
+    sandbox = start(namespace, image)
+    sample("checkpoint.image_mib", 1024)
+    gauges = {
+        "read_mib": husk_read_mib,
+        "disk_mib": lambda: used_mib("/data/state"),
+        "push_mib": lambda: used_mib(layout.STATE / "registry", lab.net),
+    }
+    for name in "first", "second":
+        sandbox.sh('busybox head -c 8388608 /dev/urandom >"/$1"; busybox sync', name)
+        with growth(sample, f"checkpoint.{name}", **gauges):
+            branch = sandbox.branch(wait=False, publish=f"{layout.REGISTRY}/checkpoints:{name}")
+            branch.wait_reason(branch.READY, timeout=PULL_SECONDS)
+
+
+def measure_conversion(sample, images, count):
+    """On this machine, by the code and in the jails that a node uses."""
+    image = images.push(f"files-{count}", [images.layer(files("a", count, count * 10_740))])
+    directory = images.directory / "converted"
+    husk = layout.build_directory() / "bin/ramet-husk"
+    flags = [f"--preloaded-images={directory}", f"--insecure-registry={layout.REGISTRY}"]
+    began = time.monotonic()
+    with subprocess.Popen(inside(husk, "preload", *flags, image, as_host_root=True)) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    try:
+        assert status == 0, f"{image} could not be converted"
+        sample(f"files_{count}.each_ms", 1000 * (time.monotonic() - began) / count)
+        sample(f"files_{count}.peak_mib", usage.ru_maxrss / 1024)
+    finally:
+        lab.run(*inside("rm", "-rf", directory, as_host_root=True))
+
+
+def measure(sample):
+    namespace = Namespace("bench")
+    images = Layout(tempfile.mkdtemp(dir=layout.STATE))
+    try:
+        measure_tasks(sample, namespace, images)
+        measure_checkpoints(sample, namespace, images)
+        for count in 50_000, 500_000:
+            measure_conversion(sample, images, count)
+    finally:
+        shutil.rmtree(images.directory)
+        namespace.clean_up()
