@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -140,19 +141,29 @@ def measure_checkpoints(sample, namespace, images):
             branch.wait_reason(branch.READY, timeout=PULL_SECONDS)
 
 
-def measure_conversion(sample, images, count):
+def peak_mib(pid):
+    """The sum of the peaks of a process and its descendants. `wait` is not told of a jail's."""
+    try:
+        own = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        children = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    return sum(map(int, own)) / 1024 + sum(map(peak_mib, " ".join(children).split()))
+
+
+def measure_conversion(sample, image, count, directory):
     """On this machine, by the code and in the jails that a node uses."""
-    image = images.push(f"files-{count}", [images.layer(files("a", count, count * 10_740))])
-    directory = images.directory / "converted"
     husk = layout.build_directory() / "bin/ramet-husk"
     flags = [f"--preloaded-images={directory}", f"--insecure-registry={layout.REGISTRY}"]
-    began = time.monotonic()
-    with subprocess.Popen(inside(husk, "preload", *flags, image, as_host_root=True)) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+    began, peak = time.monotonic(), 0
     try:
-        assert status == 0, f"{image} could not be converted"
+        with subprocess.Popen(inside(husk, "preload", *flags, image, as_host_root=True)) as process:
+            while process.poll() is None:
+                peak = max(peak, peak_mib(process.pid))
+                time.sleep(0.05)
+        assert process.returncode == 0, f"{image} could not be converted"
         sample(f"files_{count}.each_ms", 1000 * (time.monotonic() - began) / count)
-        sample(f"files_{count}.peak_mib", usage.ru_maxrss / 1024)
+        sample(f"files_{count}.peak_mib", peak)
     finally:
         lab.run(*inside("rm", "-rf", directory, as_host_root=True))
 
@@ -164,7 +175,8 @@ def measure(sample):
         measure_tasks(sample, namespace, images)
         measure_checkpoints(sample, namespace, images)
         for count in 50_000, 500_000:
-            measure_conversion(sample, images, count)
+            image = images.push(f"files-{count}", [images.layer(files("a", count, count * 10_740))])
+            measure_conversion(sample, image, count, images.directory / "converted")
     finally:
         shutil.rmtree(images.directory)
         namespace.clean_up()

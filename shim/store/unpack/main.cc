@@ -61,5 +61,6 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const ramet::Result<> result = ramet::unpack::Run(arguments);
   if (!result) (void)std::fputs(result.error().message.c_str(), stderr);
-  return result ? EXIT_SUCCESS : EXIT_FAILURE;
+  // A checked build's search for leaks would need /proc, which the jail doesn't have.
+  _exit(result ? EXIT_SUCCESS : EXIT_FAILURE);
 }

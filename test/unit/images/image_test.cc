@@ -201,7 +201,7 @@ TEST_F(ImageTest, AnImagePreloadedByAnEarlierReleaseStillOpens) {
 TEST_F(ImageTest, ALayerThatIsNoArchiveOrNotWhatItsDigestSaysIsRefused) {
   Write("junk.tar", std::string(2000, 'j'));
   Push(kOci, {"junk"});
-  EXPECT_THAT(ErrorOf(Pull()), HasSubstr("ramet-unpack failed: a layer is not a whole tar"));
+  EXPECT_THAT(ErrorOf(Pull()), HasSubstr("a layer is not a whole tar archive"));
   PushSmall();
   const std::string layer = Output({"gzip", "-c", Path("layer.tar")});
   registry_.Put(kOci.layer, std::string(layer.size(), 'x'), DigestOf(layer));
