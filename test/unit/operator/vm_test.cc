@@ -33,6 +33,7 @@ const Scenario kStartScenarios[] = {
        husk::Vm vm = c.husk().vms.begin()->second;
        vm.set_pull_progress("unpacking, 1 of 2 MiB");
        c.husk().Put(vm);
+       Sleep(1s);
      },
      "Starting Starting", "image busybox: unpacking, 1 of 2 MiB."},
     {"AFailedPullIsFinal",
