@@ -70,7 +70,7 @@ Result<std::string> Download(const Conversion& conversion, size_t first) {
 }
 
 // Checks what the unpacker has left in `output`, and makes a layer of it in `path`.
-Result<> FinishLayer(const ImageOptions& options, const std::string& output,
+Result<> FinishLayer(const Conversion& conversion, const std::string& output,
                      const std::string& path, std::vector<ImageLayer> chain) {
   ImageLayer layer{.path = path};
   *layer.description.mutable_changes() = TRY(ReadImageLayer(output)).description.changes();
@@ -85,12 +85,16 @@ Result<> FinishLayer(const ImageOptions& options, const std::string& output,
   if (std::cmp_greater(lseek(disk.get(), 0, SEEK_END), 2 * kMaxImageSize.bytes)) {
     return Fail("it is larger than ", kMaxImageSize.bytes >> 20, " MiB");
   }
+  const auto progress = [&, done = uint64_t{0},
+                         total = UsageOf(disk).bytes](uint64_t bytes) mutable {
+    Report(conversion, "compressing a layer", done += bytes, total);
+  };
   const auto encode = [&](const Sink& sink) -> Result<> {
-    *layer.description.mutable_sizes() = TRY(EncodePages(disk, sink, [](uint64_t) {}));
+    *layer.description.mutable_sizes() = TRY(EncodePages(disk, sink, progress));
     return {};
   };
   const Fd blob_file = TRY(Open(path + kLayerBlobFile, O_WRONLY | O_CREAT | O_EXCL));
-  const Blob blob = TRY(WriteBlob(blob_file, "", encode, options.keep_free_bytes));
+  const Blob blob = TRY(WriteBlob(blob_file, "", encode, conversion.options.keep_free_bytes));
   layer.description.set_blob_digest(blob.digest);
   layer.description.set_blob_bytes(blob.size);
   chain.push_back(layer);
@@ -122,7 +126,7 @@ Result<std::string> MakeLayerOn(const Conversion& conversion, const std::vector<
   }
   TRY(RunFilling(conversion.options, job, {2 * kMaxImageSize.bytes, kLayoutExtras.files}));
   std::string path = Cat(conversion.work, "/layer-", chain.size());
-  TRY(FinishLayer(conversion.options, output.path(), path, chain));
+  TRY(FinishLayer(conversion, output.path(), path, chain));
   return path;
 }
 

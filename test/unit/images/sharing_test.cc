@@ -111,7 +111,8 @@ TEST_F(Sharing, APulledImageBuildsOnAPreloadedBase) {
   EXPECT_TRUE(Ask(image.disk, "cat /data") == base_);
   EXPECT_EQ(CountIn("pulled/layers"), 1);
   EXPECT_THAT(said, testing::AllOf(testing::HasSubstr("downloading, 4 of 4 MiB\n"),
-                                   testing::EndsWith("unpacking, 4 of 4 MiB\n")));
+                                   testing::HasSubstr("unpacking, 4 of 4 MiB\n"),
+                                   testing::HasSubstr("compressing a layer, ")));
 }
 
 TEST_F(Sharing, AnImageOfAnyNumberOfArchivesHasFewLayers) {
