@@ -27,15 +27,6 @@ const unsigned char* Bytes(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
-// In hexadecimal, or with no key empty.
-std::string Mac(std::string_view key, std::string_view text) {
-  if (key.empty()) return "";
-  std::array<char, 32> mac{};
-  HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), Bytes(text), text.size(),
-       reinterpret_cast<unsigned char*>(mac.data()), nullptr);
-  return Hex({mac.data(), mac.size()});
-}
-
 // AES-256-CTR, or with no key nothing. The digest is what guards a blob against changes.
 class Cipher {
  public:
@@ -115,10 +106,13 @@ Result<> CheckRoom(const Fd& file, uint64_t bytes, uint64_t keep_free_bytes) {
                ENOSPC};
 }
 
-std::string KeyId(std::string_view key) { return Mac(key, "ramet key id").substr(0, 16); }
-
-std::string VoucherFor(const Blob& blob, std::string_view key) {
-  return Mac(key, "ramet image layer " + blob.digest);
+std::string KeyId(std::string_view key) {
+  if (key.empty()) return "";
+  constexpr std::string_view kPurpose = "ramet key id";
+  std::array<char, 32> mac{};
+  HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), Bytes(kPurpose), kPurpose.size(),
+       reinterpret_cast<unsigned char*>(mac.data()), nullptr);
+  return Hex({mac.data(), 8});
 }
 
 Result<Blob> WriteBlob(const Fd& file, std::string_view key, const Producer& produce,

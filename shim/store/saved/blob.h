@@ -49,8 +49,6 @@ using Producer = std::function<Result<>(const Sink& sink)>;
 
 // Identifies a key without revealing it. Empty for an empty key.
 std::string KeyId(std::string_view key);
-// Admits a blob that isn't encrypted to a snapshot that is. Likewise empty.
-std::string VoucherFor(const Blob& blob, std::string_view key);
 
 // `file` must be empty. An empty `key` means no encryption.
 Result<Blob> WriteBlob(const Fd& file, std::string_view key, const Producer& produce,

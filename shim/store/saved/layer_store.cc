@@ -58,7 +58,6 @@ Result<Contents> LayerStore::Save(const Folder& folder, const snapshot::Snapshot
     manifest.layers.push_back(saved.blob);
     stored::Layer& entry = *config.add_layers() = saved.sizes;
     entry.set_pinned(layer.pinned());
-    if (!entry.image_layer().empty()) entry.set_voucher(VoucherFor(saved.blob, key));
   }
   manifest.config = TRY(folder.AddText(config.SerializeAsString()));
   // Read it back as a load would, so that nothing is reported saved that couldn't be loaded.
@@ -114,7 +113,8 @@ Result<LayerStore::Known> LayerStore::SaveLayer(const Folder& folder, const snap
     const std::scoped_lock lock(mutex_);
     if (const auto it = known_.find(name); it != known_.end()) known = it->second;
   }
-  const std::optional<Known> of_image = SaveImageLayer(folder, layer, file);
+  // The image may be private too, so with a key its layers are encrypted like any other.
+  const auto of_image = key.empty() ? SaveImageLayer(folder, layer, file) : std::nullopt;
   if (of_image) known = *of_image;
   if (of_image || (!known.blob.digest.empty() && folder.Share(known.blob))) {
     progress(UsageOf(file).bytes);
@@ -183,9 +183,8 @@ Result<Loaded> LayerStore::Load(const Folder& folder, const Contents& contents,
   for (const stored::Layer& sizes : contents.config.layers()) {
     const size_t index = loaded.layers.size();
     const Known known{contents.manifest.layers[index + 1], sizes};
-    if (!sizes.image_layer().empty() && sizes.voucher() != VoucherFor(known.blob, key)) {
-      return Corrupt("layer ", index + 1, " is neither encrypted nor vouched for by the key");
-    }
+    if (!sizes.image_layer().empty() && !key.empty())
+      return Corrupt("layer ", index + 1, " is not encrypted");
     snapshot::Layer& layer = *state.add_layers();
     layer.set_fd(index);
     layer.set_pinned(sizes.pinned());
@@ -232,8 +231,7 @@ Result<std::shared_ptr<const Fd>> LayerStore::LoadLayer(const Folder& folder, co
   if (ftruncate(file.get(), static_cast<off_t>(size)) < 0) return Errno("size a layer");
   if (!memory) TRY(CheckRoom(file, layer.sizes.data_bytes(), folder.keep_free_bytes()));
   const auto stream = [&](const Sink& sink) {
-    return ReadBlob(folder.PathOf(layer.blob.digest), layer.sizes.image_layer().empty() ? key : "",
-                    sink);
+    return ReadBlob(folder.PathOf(layer.blob.digest), key, sink);
   };
   TRY(DecodePages(stream, layer.sizes, file));
   if (memory) TRY(Seal(file));

@@ -1,7 +1,6 @@
 """Branches on a node that stays up: starts, lineage, secrets, pruning and archives."""
 
 import contextlib
-import hashlib
 import json
 import re
 import stat
@@ -236,9 +235,6 @@ def test_the_secret_gate_covers_branches_and_archives(ramet, tmp_path):
     secret = ramet.secret(key="a-value-that-must-stay-hidden")
     env = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": secret, "key": "key"}}}]
     holder = ramet.start(lab.BUSYBOX, env=env)
-    # All that may stay unencrypted: the image's layers, which are made before any guest runs.
-    sums = lab.node("sh", "-c", "sha256sum /data/state/pulled/layers/*/blob")
-    of_images = {line.split()[0] for line in sums.splitlines()}
     captures = lab.metric("ramet_captures_total")
     holder.branch(wait=False).wait_reason("SecretInheritanceDenied")
     assert lab.metric("ramet_captures_total") == captures
@@ -247,9 +243,7 @@ def test_the_secret_gate_covers_branches_and_archives(ramet, tmp_path):
     assert branch.condition("SecretsInherited")["reason"] == "ExplicitOptIn"
     branch.start(wait=False).wait_reason("SecretInheritanceDenied")
     ramet.cli("branch", "export", branch.name, tmp_path / "holder.tar")
-    layers = Archive(tmp_path / "holder.tar").layers()
-    own = [blob for blob in layers if hashlib.sha256(blob).hexdigest() not in of_images]
-    assert len(own) == len(layers) - 1 and not any(map(Archive.expands, own))
+    assert not any(map(Archive.expands, Archive(tmp_path / "holder.tar").layers()))
     branch.delete()
 
     name = ramet.new_name("branch", "imported")
@@ -268,8 +262,7 @@ def test_the_secret_gate_covers_branches_and_archives(ramet, tmp_path):
     holder.patch(suspend=True)
     holder.wait_reason("Suspended")
     blobs = f"/data/state/saved/{ramet.name}/{holder.get()['metadata']['uid']}/blobs"
-    find = ["find", blobs, "-type", "f", *(w for name in of_images for w in ("!", "-name", name))]
-    magic = lab.node(*find, "-exec", "od", "-An", "-tx4", "-N4", "{}", ";")
+    magic = lab.node("find", blobs, "-type", "f", "-exec", "od", "-An", "-tx4", "-N4", "{}", ";")
     assert len(magic.split()) > 4 and "fd2fb528" not in magic
     ramet.cli("resume", holder.name)
     assert holder.sh("echo $KEY") == "a-value-that-must-stay-hidden"

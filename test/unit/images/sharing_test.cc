@@ -166,31 +166,39 @@ class SavedImage : public Sharing {
 };
 
 TEST_F(SavedImage, IsNeitherReadNorCopiedNorExpandedAgain) {
-  for (const std::string& key : {std::string(), kSnapshotKey}) {
-    const uint64_t read = BytesRead(), used = BytesIn("");
-    const Blob digest = Save(At("a"), disk_, key).digest;
-    EXPECT_LT(BytesRead() - read, kBaseBytes / 100);
-    EXPECT_LT(BytesIn("") - used, kBaseBytes / 20);
-    const DiskState loaded = Must(Load(store_, At("a"), digest, key));
-    EXPECT_EQ(UsageOf(loaded.base->fd).inode, UsageOf(disk_.base->fd).inode);
-    EXPECT_TRUE(Ask(Must(Load(elsewhere_, At("a"), digest, key)), "cat /data") == base_);
-    At("a").Remove();
+  const uint64_t read = BytesRead(), used = BytesIn("");
+  const Blob digest = Save(At("a"), disk_, "").digest;
+  EXPECT_LT(BytesRead() - read, kBaseBytes / 100);
+  EXPECT_LT(BytesIn("") - used, kBaseBytes / 20);
+  const DiskState loaded = Must(Load(store_, At("a"), digest, ""));
+  EXPECT_EQ(UsageOf(loaded.base->fd).inode, UsageOf(disk_.base->fd).inode);
+  EXPECT_TRUE(Ask(Must(Load(elsewhere_, At("a"), digest, "")), "cat /data") == base_);
+}
+
+TEST_F(SavedImage, IsEncryptedOnceForAllSnapshotsThatHoldSecrets) {
+  const Contents first = Save(At("a"), disk_, kSnapshotKey);
+  for (const Blob& blob : first.manifest.layers) {
+    EXPECT_FALSE(
+        ReadBlob(At("a").PathOf(blob.digest), "", [](std::string_view) { return Result<>(); }));
   }
+  const Contents second = Save(At("b"), disk_, kSnapshotKey);
+  EXPECT_LT(At("b").UnsharedBytes(second.manifest), kPageBytes);
+  EXPECT_TRUE(Ask(Must(Load(store_, At("b"), second.digest, kSnapshotKey)), "cat /data") == base_);
 }
 
 TEST_F(SavedImage, OutlivesTheCacheAndGoesWithItsNamespacesLastSnapshot) {
-  const Contents contents = Save(At("a"), disk_, kSnapshotKey);
+  const Contents contents = Save(At("a"), disk_, "");
   Save(At("a", "other"), disk_, "");
   for (const char* ns : {"team", "other"}) Must(At("empty", ns).Create());
   disk_ = {};
   cache_.Forget("team");
   ASSERT_EQ(CountIn("pulled/layers"), 0);
 
-  const DiskState loaded = Must(Load(store_, At("a"), contents.digest, kSnapshotKey));
-  const Contents again = Save(At("b"), loaded, kSnapshotKey);
+  const DiskState loaded = Must(Load(store_, At("a"), contents.digest, ""));
+  const Contents again = Save(At("b"), loaded, "");
   EXPECT_LT(At("b").UnsharedBytes(again.manifest), kPageBytes);
   At("a").Remove();
-  EXPECT_EQ(Ask(Must(Load(elsewhere_, At("b"), again.digest, kSnapshotKey)), "cat /task"), "task");
+  EXPECT_EQ(Ask(Must(Load(elsewhere_, At("b"), again.digest, "")), "cat /task"), "task");
   At("b").RemoveBlobs();
   EXPECT_EQ(CountIn("saved/team/.pool"), 0);
   At("a", "other").Remove();
@@ -198,7 +206,7 @@ TEST_F(SavedImage, OutlivesTheCacheAndGoesWithItsNamespacesLastSnapshot) {
 }
 
 TEST_F(SavedImage, AnotherNodeWithTheImageHasItsBlobsAlready) {
-  const Contents contents = Save(At("a"), disk_, kSnapshotKey);
+  const Contents contents = Save(At("a"), disk_, "");
   options_.cache_directory = Path("second-node");
   Must(PullCache(options_).Pull("team", task_, ""));
   const Folder copy(Path("second-saved"), "team", "a");
@@ -213,10 +221,11 @@ TEST_F(SavedImage, NamingALayerNeitherGainsItNorPutsItInAnEncryptedSnapshot) {
   EXPECT_LT(Save(At("a", "other"), own, "").manifest.TotalBytes(), kPageBytes);
 
   Contents contents = Save(At("a"), disk_, kSnapshotKey);
-  contents.config.mutable_layers(0)->set_voucher(contents.config.layers(1).voucher());
+  contents.config.mutable_layers(0)->set_image_layer(KeyOfImageLayer(disk_.base->id));
   contents.manifest.config = Must(At("a").AddText(contents.config.SerializeAsString()));
   const Blob changed = Must(At("a").AddText(FormatManifest(contents.manifest)));
-  EXPECT_THAT(ErrorOf(Load(store_, At("a"), changed, kSnapshotKey)), testing::HasSubstr("vouched"));
+  EXPECT_THAT(ErrorOf(Load(store_, At("a"), changed, kSnapshotKey)),
+              testing::HasSubstr("not encrypted"));
 }
 
 TEST_F(SavedImage, ADamagedBlobReachesNoLaterSnapshot) {

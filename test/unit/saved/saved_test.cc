@@ -234,13 +234,5 @@ TEST_F(Saved, OpensTheFixtureOfEachVersion) {
   }
 }
 
-TEST_F(Saved, OpensTheFixtureThatIsEncryptedButForAnImagesLayer) {
-  const Folder folder(FIXTURES, "v2", "image");
-  const Blob digest = Must(ParseIndex(Must(ReadFile(folder.path() + "/index.json"))));
-  const Loaded loaded = Must(Load(folder, digest, kKey));
-  EXPECT_EQ(TextOf(loaded, 0, 5), "image");
-  EXPECT_EQ(TextOf(loaded, 1, 7), "written");
-}
-
 }  // namespace
 }  // namespace ramet::store
