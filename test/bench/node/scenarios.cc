@@ -5,6 +5,7 @@
 #include <future>
 
 #include "lib/base/file.h"
+#include "shim/husk/network/net_namespace.h"
 #include "test/bench/node/host.h"
 #include "test/bench/node/io.h"
 #include "test/bench/node/meter.h"
@@ -204,6 +205,9 @@ Result<> MeasureRepeats(Rig& rig, int /*rounds*/) {
 
 Result<> MeasureIo(Rig& rig, int rounds) {
   const Vm vm = TRY(rig.StartSource(kGuestMebibytes));
+  // Only the guests' own namespace has a route to one.
+  const auto guests = TRY(husk::NetNamespace::Pinned(rig.options().run_directory + "/netns"));
+  const std::shared_ptr<void> inside = TRY(guests.Enter());
   return SampleIo("io", vm.dial(), TRY(husk::Cidr::Parse(vm->record().vm().address())).base,
                   rounds);
 }
