@@ -3,9 +3,10 @@ add_subdirectory(command)  # What all commands share: flags, output and waiting.
 add_subdirectory(sandbox)  # run, fork, keep, suspend, resume, rollback, restart, tree and top.
 add_subdirectory(guest)    # exec, cp, logs and port-forward.
 add_subdirectory(branch)   # branch create, list, diff, prune, export and import.
+add_subdirectory(build)    # build.
 
 # mcp, doctor, completion and version.
-ramet_library(cli SUBFOLDERS mcp DEPS cli_sandbox cli_guest cli_branch)
+ramet_library(cli SUBFOLDERS mcp DEPS cli_sandbox cli_guest cli_branch cli_build)
 target_compile_definitions(cli PRIVATE RAMET_VERSION="${PROJECT_VERSION}")
 
 add_executable(kubectl-ramet main.cc)
@@ -14,4 +15,5 @@ target_link_libraries(kubectl-ramet PRIVATE cli)
 # In the archive for krew, its libraries and theirs are beside it.
 target_link_options(kubectl-ramet PRIVATE -Wl,--disable-new-dtags)
 set_target_properties(kubectl-ramet PROPERTIES BUILD_RPATH $ORIGIN/ramet-libraries)
-ramet_unit_test(cli DEPS cli_sandbox cli_branch)
+ramet_unit_test(cli DEPS cli_sandbox cli_branch cli_build)
+target_compile_definitions(cli_test PRIVATE RAMET_CLI_TESTS="${PROJECT_SOURCE_DIR}/test/unit/cli")

@@ -70,6 +70,7 @@ const kube::Resource* KindOfNext(const Line& line) {
   }
   if (name == "-n,--namespace") return &kube::kNamespaces;
   if (name == "--pool") return &kPools;
+  if (name == "--build") return &kBuilds;
   if (name == "SOURCE" || name == "--source") return &kSandboxes;
   if (name == "--branch" || name == "BRANCH" || name == "A" || name == "B") return &kBranches;
   if (name != "NAME" || line.command == "run") return nullptr;

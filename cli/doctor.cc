@@ -28,7 +28,7 @@ CheckResult ToCheckResult(std::string subject, const Result<std::string>& detail
 }
 
 Result<std::string> CheckKinds(const Cluster& cluster) {
-  for (const char* plural : {"sandboxes", "branches", "sandboxpools"}) {
+  for (const char* plural : {"sandboxes", "branches", "sandboxpools", "templatebuilds"}) {
     const std::string path = kube::PathOf({{"ramet.dev/v1", plural}, cluster.ns});
     const Result<std::string> listed = cluster.client.Send({.path = path + "?limit=1"});
     if (listed) continue;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "cli/branch/commands.h"
+#include "cli/build/commands.h"
 #include "cli/command/command.h"
 #include "cli/command/output.h"
 #include "cli/commands.h"
@@ -117,7 +118,8 @@ int Main(const std::vector<std::string>& arguments) {
         TopCommand,        NetworkCommand,     SuspendCommand,      ResumeCommand,
         RollbackCommand,   RestartCommand,     BranchCreateCommand, BranchListCommand,
         BranchDiffCommand, BranchPruneCommand, BranchExportCommand, BranchImportCommand,
-        DoctorCommand,     McpCommand,         CompletionCommand,   VersionCommand}) {
+        BuildCommand,      DoctorCommand,      McpCommand,          CompletionCommand,
+        VersionCommand}) {
     entries.push_back(Register(app, make(), globals));
   }
   app.footer("`kubectl ramet COMMAND --help` has a command's flags, and examples.");

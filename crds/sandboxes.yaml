@@ -84,9 +84,9 @@ spec:
                 - rule: has(self.source.image) || !has(self.imagePullSecrets)
                   fieldPath: .imagePullSecrets
                   message: imagePullSecrets goes with source.image only; a fork pulls nothing
-                - rule: has(self.source.fromSandbox) || has(self.source.fromBranch) || !has(self.replicas)
+                - rule: '!has(self.source.image) && !has(self.source.fromPool) || !has(self.replicas)'
                   fieldPath: .replicas
-                  message: replicas goes with fromSandbox or fromBranch; start one Sandbox and fork it
+                  message: replicas goes with fromSandbox, fromBranch or fromBuild; start one Sandbox and fork it
                 - rule: has(self.replicas) == has(oldSelf.replicas)
                   fieldPath: .replicas
                   message: replicas can't be added or removed; fork this Sandbox into a new group
@@ -119,8 +119,8 @@ spec:
                     - {rule: self == oldSelf, message: source is immutable}
                     - rule: >-
                         [has(self.image), has(self.fromSandbox), has(self.fromBranch),
-                        has(self.fromPool)].exists_one(x, x)
-                      message: give exactly one of image, fromSandbox, fromBranch and fromPool
+                        has(self.fromPool), has(self.fromBuild)].exists_one(x, x)
+                      message: give exactly one of image, fromSandbox, fromBranch, fromPool and fromBuild
                   properties:
                     image:
                       description: An OCI image for linux/amd64, such as python:3.12-slim.
@@ -154,6 +154,16 @@ spec:
                       properties:
                         name:
                           description: The SandboxPool's name.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    fromBuild:
+                      description: A TemplateBuild in this namespace, to start from its latest result.
+                      type: object
+                      required: [name]
+                      properties:
+                        name:
+                          description: The TemplateBuild's name.
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$

@@ -69,13 +69,26 @@ spec:
                     A change builds a new template, and then replaces the idle members. Claimed ones
                     are left alone.
                   type: object
-                  required: [image]
+                  x-kubernetes-validations:
+                    - {rule: has(self.image) != has(self.fromBuild), message: give exactly one of image and fromBuild}
+                    - rule: has(self.image) || !(has(self.command) || has(self.volumes) || has(self.imagePullSecrets))
+                      message: command, volumes and imagePullSecrets go only with image
                   properties:
                     image:
                       description: An OCI image for linux/amd64. A tag is resolved once for each build.
                       type: string
                       maxLength: 512
                       pattern: ^[A-Za-z0-9][A-Za-z0-9._:/@+-]*$
+                    fromBuild:
+                      description: A TemplateBuild in this namespace. Each new result of it makes a new template.
+                      type: object
+                      required: [name]
+                      properties:
+                        name:
+                          description: The TemplateBuild's name.
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     init:
                       description: >-
                         Commands that run once, in order, as root and with no shell, before the

@@ -3,7 +3,7 @@ add_subdirectory(base)     # The event loop, connections from the host, files an
 add_subdirectory(helpers)  # The subprocesses that serve files, watches and ports.
 add_subdirectory(process)  # Starting, streaming and reaping commands.
 add_subdirectory(system)   # Boot, volumes, and resetting the guest's identity.
-add_subdirectory(server)   # Routing requests; freeze and resume.
+add_subdirectory(server)   # Routing requests; freeze and resume; the steps of builds.
 
 add_executable(ramet-agent main.cc)
 target_link_libraries(ramet-agent PRIVATE agent_server protobuf-lite)
@@ -14,9 +14,10 @@ add_custom_command(OUTPUT ${initramfs} DEPENDS ramet-agent ${PROJECT_SOURCE_DIR}
                    COMMAND ${CMAKE_COMMAND} -E env RAMET_CACHE=${RAMET_CACHE}
                            ${PROJECT_SOURCE_DIR}/hack/initramfs $<TARGET_FILE:ramet-agent> ${initramfs})
 set(modules ${PROJECT_BINARY_DIR}/guest/modules.ext4)
-add_custom_command(OUTPUT ${modules} DEPENDS ${PROJECT_SOURCE_DIR}/hack/modules-disk
+add_custom_command(OUTPUT ${modules} DEPENDS ${PROJECT_SOURCE_DIR}/hack/modules-disk build-step.sh
                    COMMAND ${CMAKE_COMMAND} -E env RAMET_CACHE=${RAMET_CACHE}
                            ${PROJECT_SOURCE_DIR}/hack/modules-disk ${modules})
 add_custom_target(initramfs ALL DEPENDS ${initramfs} ${modules})
 
 ramet_unit_test(agent DEPS agent_server protobuf-lite)
+target_compile_definitions(agent_test PRIVATE RAMET_BUILD_STEP="${CMAKE_CURRENT_SOURCE_DIR}/build-step.sh")

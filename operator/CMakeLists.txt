@@ -1,6 +1,6 @@
 # Each module can include only those before it that it names in DEPS.
 foreach(module api cluster auth certificates nodes grpc gateway scheduling network reconcile sandbox
-               branch pool controller)
+               branch pool build controller)
   add_subdirectory(${module})
 endforeach()
 

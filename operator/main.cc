@@ -30,6 +30,8 @@ struct Flags {
   std::string gateway_listen = "0.0.0.0:8080";
   std::string certificate_lifetime;
   std::string drain_timeout = "8760h";
+  std::string build_cache_age = "168h";
+  std::string build_cache_size = "50Gi";
   std::string uninstall;
   bool e2b = false;
   // Without one, the SDKs would make up host names at their vendor.
@@ -79,6 +81,8 @@ Result<> Run(Flags flags) {
   for (const std::string& limit : options.limits) TRY(Quotas::ParseLimit(limit).In("a --max flag"));
   options.sentinels.drain_seconds =
       TRY(ParseSeconds("--drain-timeout", flags.drain_timeout, 1s)).count();
+  options.build_cache = {TRY(ParseSeconds("--build-cache-age", flags.build_cache_age, 10min)),
+                         TRY(kube::ParseQuantity(flags.build_cache_size).In("--build-cache-size"))};
   if (options.identity.empty()) options.identity = Cat(kube::HostName(), "_", flags.gateway_listen);
   // Each of the gateway's streams takes a descriptor.
   TRY(AllowAllDescriptors());
@@ -141,6 +145,8 @@ int Main(int argc, char** argv) {
   app.add_option("--max-cpus", options.limits[1], "Of all of a namespace's sandboxes");
   app.add_option("--max-memory", options.limits[2], "Of all of a namespace's sandboxes");
   app.add_option("--max-egress", options.egress_limit, "What a namespace's rules may open");
+  app.add_option("--build-cache-age", flags.build_cache_age, "How long an unused step is kept");
+  app.add_option("--build-cache-size", flags.build_cache_size, "Of a namespace's unused steps");
   app.add_option("--sentinel-image", options.sentinels.image, "Has `sleep`; drains need it");
   app.add_option("--sentinel-pull-secret", options.sentinels.pull_secrets, "For that image");
   app.add_option("--sentinel-priority-class", options.sentinels.priority_class, "For those pods");

@@ -6,6 +6,7 @@
 #include "lib/base/retry.h"
 #include "lib/kube/husk_lease.h"
 #include "operator/branch/lifecycle.h"
+#include "operator/build/context.h"
 #include "operator/certificates/issuer.h"
 #include "operator/pool/lifecycle.h"
 #include "operator/sandbox/lifecycle.h"
@@ -78,6 +79,8 @@ Result<> ReleaseObjects(Cluster& cluster, bool nodes_are_clean) {
     }
     for (const PoolPtr& pool : cluster.AllPools())
       TRY(mark(*pool, PoolRules(), Reason::kUninstalled));
+    for (const BuildPtr& build : cluster.AllBuilds())
+      TRY(mark(*build, BuildRules(), Reason::kUninstalled));
     return {};
   };
   return RetryUntil(After(kMaxWait), {200ms}, release_all);

@@ -93,6 +93,12 @@ limits:
 # whatever is left ends with the node. The default is a year, so in effect no drain loses anything.
 drainTimeout: 8760h
 
+# The steps that builds have saved go when they have been unused for this long, or when a namespace's
+# are over this size. A build's own result stays, and doesn't count.
+buildCache:
+  age: 168h
+  size: 50Gi
+
 # Of the certificates between the operator and the husks, which are renewed half way.
 certificateLifetime: 720h
 

@@ -10,6 +10,7 @@ namespace ramet::cli {
 
 inline constexpr kube::Resource kSandboxes{"ramet.dev/v1", "sandboxes"};
 inline constexpr kube::Resource kPools{"ramet.dev/v1", "sandboxpools"};
+inline constexpr kube::Resource kBuilds{"ramet.dev/v1", "templatebuilds"};
 
 // Orders numbers within names by their value, so "a-2" comes before "a-10".
 struct NaturalOrder {

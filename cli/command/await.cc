@@ -39,7 +39,7 @@ bool IsSettled(const Json& object) {
 }
 
 Result<Json> Await(const Cluster& cluster, const kube::Resource& resource, Json object,
-                   Deadline deadline, const std::function<bool(const Json&)>& done) {
+                   Deadline deadline, const std::function<bool(const Json&)>& done, bool silent) {
   const kube::Object first(object);
   std::mutex mutex;
   std::condition_variable changed;
@@ -55,7 +55,7 @@ Result<Json> Await(const Cluster& cluster, const kube::Resource& resource, Json 
   cache.Remember(object);
   cache.Start();
 
-  const Deadline quiet_until = After(kQuietTime);
+  const Deadline quiet_until = silent ? kNoDeadline : After(kQuietTime);
   std::string shown;
   for (std::unique_lock lock(mutex);;) {
     const auto current = cache.Get(first.key());

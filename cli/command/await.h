@@ -12,9 +12,10 @@ namespace ramet::cli {
 bool IsSettled(const kube::Json& object);
 bool IsReady(const kube::Json& object);
 
-// Shows its progress on standard error, and returns it as it is once `done` holds.
+// Shows its progress on standard error unless `silent`, and returns it as it is once `done` holds.
 Result<kube::Json> Await(const Cluster& cluster, const kube::Resource& resource, kube::Json object,
                          Deadline deadline,
-                         const std::function<bool(const kube::Json&)>& done = IsSettled);
+                         const std::function<bool(const kube::Json&)>& done = IsSettled,
+                         bool silent = false);
 
 }  // namespace ramet::cli

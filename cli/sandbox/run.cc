@@ -25,11 +25,12 @@ class Start : public Command {
  public:
   Usage Describe() override {
     Usage usage{"run",
-                "Start a sandbox from an image, a pool or a Branch",
+                "Start a sandbox from an image, a pool, a build or a Branch",
                 kRunExamples,
                 {{"NAME", "", "For the new sandbox", &name_},
                  {"--image", "IMAGE", "An OCI reference", &image_},
                  {"--pool", "NAME", "A SandboxPool", &pool_},
+                 {"--build", "NAME", "A TemplateBuild", &build_},
                  {"--branch", "NAME", "A Branch", &branch_},
                  {"--pull-secret", "NAME", "With --image; repeatable", &pull_secrets_}},
                 &command_};
@@ -38,18 +39,20 @@ class Start : public Command {
   }
 
   Result<int> Run(const Globals& globals) override {
-    if (std::ranges::count(std::array{!image_, !pool_, !branch_}, false) != 1) {
-      return Fail("give one of --image, --pool and --branch; to copy a running sandbox, use fork");
+    if (std::ranges::count(std::array{!image_, !pool_, !build_, !branch_}, false) != 1) {
+      return Fail(
+          "give one of --image, --pool, --build and --branch; to copy a running sandbox, use fork");
     }
     Json fields = Json::object();
     if (!command_.empty()) fields["command"] = command_;
     for (const std::string& name : pull_secrets_)
       fields["imagePullSecrets"].push_back({{"name", name}});
     if (!image_ && !fields.empty()) {
-      return Fail("a command and --pull-secret go with --image; a pool or a Branch has its own");
+      return Fail("a command and --pull-secret go with --image; any other source has its own");
     }
     if (image_) fields["source"]["image"] = *image_;
     if (pool_) fields["source"]["fromPool"]["name"] = *pool_;
+    if (build_) fields["source"]["fromBuild"]["name"] = *build_;
     if (branch_) fields["source"]["fromBranch"]["name"] = BranchName(*branch_);
     return creator_.Create(globals, SandboxName(name_.value_or("")), fields,
                            std::bind_front(&Start::CheckSource, this));
@@ -58,19 +61,22 @@ class Start : public Command {
  private:
   Result<> CheckSource(const Cluster& cluster) const {
     if (image_) return {};
-    const kube::Ref source{pool_ ? kPools : kBranches, cluster.ns,
-                           pool_ ? *pool_ : BranchName(*branch_)};
+    const kube::Ref source =
+        pool_    ? kube::Ref{kPools, cluster.ns, *pool_}
+        : build_ ? kube::Ref{kBuilds, cluster.ns, *build_}
+                 : kube::Ref{kBranches, cluster.ns, BranchName(branch_.value_or(""))};
+    const char* kind = pool_ ? "pool" : build_ ? "build" : "Branch";
     const Result<Json> found = cluster.client.Get(source);
     if (found) return {};
     if (!kube::IsNotFound(found.error())) return found.error();
-    return Fail("there is no ", pool_ ? "pool" : "Branch", " \"", Printable(source.name),
-                "\" in namespace ", cluster.ns, "; `kubectl get ", source.resource.plural,
-                " -A` lists them all");
+    return Fail("there is no ", kind, " \"", Printable(source.name), "\" in namespace ", cluster.ns,
+                "; `kubectl get ", source.resource.plural, " -A` lists them all");
   }
 
   std::optional<std::string> name_;
   std::optional<std::string> image_;
   std::optional<std::string> pool_;
+  std::optional<std::string> build_;
   std::optional<std::string> branch_;
   std::vector<std::string> pull_secrets_;
   std::vector<std::string> command_;

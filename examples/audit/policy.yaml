@@ -8,7 +8,7 @@ rules:
     verbs: [create, update, patch, delete, deletecollection]
     resources:
       - group: ramet.dev
-        resources: [sandboxes, sandboxes/scale, branches, sandboxpools, sandboxpools/scale]
+        resources: [sandboxes, sandboxes/scale, branches, sandboxpools, sandboxpools/scale, templatebuilds]
   - level: Metadata
     namespaces: [ramet-system]
     resources:

@@ -12,8 +12,8 @@ RUN set -- ca-certificates curl passwd procps python-is-python3 python3-pip sudo
 
 # Code written for E2B expects sudo, and may make a context in /root.
 RUN { id user >/dev/null 2>&1 || useradd --create-home --shell /bin/bash user; } && \
-    echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user && \
-    chmod 440 /etc/sudoers.d/user && \
+    echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/ramet-user && \
+    chmod 440 /etc/sudoers.d/ramet-user && \
     chmod 755 /root
 
 COPY ramet_interpreter /usr/lib/python3/dist-packages/ramet_interpreter
@@ -30,4 +30,5 @@ RUN mkdir -p "$(/usr/bin/python3 -m site --user-site)"
 # Or else each sandbox's first chart would build Matplotlib's list of fonts.
 RUN /usr/bin/python3 -c 'import matplotlib.font_manager'
 
+HEALTHCHECK CMD ["curl", "-fsS", "http://127.0.0.1:49999/health"]
 CMD ["/usr/bin/python3", "-P", "-m", "ramet_interpreter"]

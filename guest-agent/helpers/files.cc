@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "guest-agent/base/responses.h"
-#include "guest-agent/base/users.h"
+#include "guest-agent/helpers/entry.h"
 #include "guest-agent/helpers/helper.h"
 #include "lib/base/frame.h"
 #include "lib/tree/reader.h"
@@ -44,12 +44,7 @@ Result<> MakeParentsOf(const fs::path& path) {
 }
 
 Result<> AddEntry(const fs::path& path, agent::Response& response) {
-  static IdNames users("/etc/passwd");
-  static IdNames groups("/etc/group");
-  struct stat file {};
-  agent::Entry entry = TRY(tree::Describe(path, file));
-  entry.set_owner(Printable(users.Of(file.st_uid), 64));
-  entry.set_group(Printable(groups.Of(file.st_gid), 64));
+  agent::Entry entry = TRY(DescribeFully(path));
   *response.mutable_entries()->add_entries() = std::move(entry);
   return {};
 }
@@ -94,9 +89,14 @@ Answer Read(const fs::path& path) {
   return DoneResponse();
 }
 
-Answer Write(const fs::path& path) {
+Answer Write(const fs::path& path, const Errand& request) {
   TRY(MakeParentsOf(path));
+  std::error_code ignored;
+  const bool is_new = !fs::exists(path, ignored);
   const Fd file = TRY(Open(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  // Watchers written for E2B count on three events for a new file: create, chmod and write.
+  if (is_new) std::ignore = fchown(file.get(), geteuid(), -1);
+  TRY(ReplaceAttributes(path, request.attributes()));
   TRY(SendStarted());
   for (agent::Piece piece; !(piece = TRY(ReceivePiece())).has_end();) {
     TRY(WriteAll(file.get(), piece.data()).In(path.string()));
@@ -148,7 +148,7 @@ Answer RunFileHelper(const Errand& request) {
     case Errand::READ:
       return Read(path);
     case Errand::WRITE:
-      return Write(path);
+      return Write(path, request);
     case Errand::READ_TREE:
       return ReadTree(request);
     case Errand::WRITE_TREE:

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "guest-agent/base/responses.h"
+#include "guest-agent/helpers/entry.h"
 #include "guest-agent/helpers/helper.h"
 #include "lib/base/frame.h"
 
@@ -33,7 +34,9 @@ constexpr size_t kMaxUnreadBytes = size_t{2} << 20;
 class Watcher {
  public:
   Result<> Start(const Errand& request) {
-    root_ = request.path().empty() ? "." : request.path();
+    std::error_code error;
+    root_ = fs::current_path(error) / request.path();
+    with_entries_ = request.with_entries();
     recursive_ = request.number() > 1;
     fd_ = TRY(Own(inotify_init1(IN_CLOEXEC | IN_NONBLOCK), "watch files"));
     return Add("", /*is_new=*/false);
@@ -100,6 +103,9 @@ class Watcher {
     Change& change = *unread_.mutable_changes()->add_changes();
     change.set_kind(kind);
     change.set_path(name.string());
+    if (with_entries_) {
+      if (auto entry = DescribeFully(root_ / name)) *change.mutable_entry() = *std::move(entry);
+    }
     unread_bytes_ += change.ByteSizeLong() + 4;
     return unread_bytes_ > kMaxUnreadBytes ? Overflow() : Result<>();
   }
@@ -110,6 +116,7 @@ class Watcher {
 
   fs::path root_;
   bool recursive_ = false;
+  bool with_entries_ = false;
   Fd fd_;
   std::map<int, fs::path> directories_;
   agent::Response unread_;

@@ -21,6 +21,22 @@ constexpr size_t kMaxVariableBytes = size_t{128} << 10;
 // Shorter values aren't redacted, since they would match ordinary output by chance.
 constexpr size_t kMinRedactedBytes = 4;
 
+// /etc/profile replaces PATH, and E2B's clients run every command in a login shell.
+constexpr const char* kLoginFolder = "/etc/profile.d";
+constexpr const char* kLoginVariable = "RAMET_LOGIN_PATH";
+constexpr std::string_view kLoginScript =
+    "# Gives a login shell back the PATH that Ramet started it with.\n"
+    "if [ -n \"${RAMET_LOGIN_PATH-}\" ]; then PATH=$RAMET_LOGIN_PATH; fi\n"
+    "unset RAMET_LOGIN_PATH\n";
+
+bool IsLoginShell(const std::vector<std::string>& argv) {
+  const auto logs_in = [](std::string_view arg) {
+    return arg == "--login" || (arg.starts_with('-') && !arg.starts_with("--") &&
+                                arg.find('l') != std::string_view::npos);
+  };
+  return !argv.empty() && argv[0].ends_with("sh") && std::ranges::any_of(argv, logs_in);
+}
+
 bool HasNul(std::string_view text) { return text.find('\0') != std::string_view::npos; }
 
 Result<> Merge(const google::protobuf::RepeatedPtrField<agent::Variable>& from, Variables& into) {
@@ -48,28 +64,33 @@ std::string Resolve(const std::string& base, const std::string& path) {
 Result<> Environment::SetImage(const agent::Boot& boot) {
   user_ = boot.user();
   directory_ = Resolve("/", boot.working_directory());
-  variables_["PATH"] = kDefaultPath;
-  TRY(Merge(boot.env(), variables_));
+  image_variables_ = {{"PATH", std::string(kDefaultPath)}};
+  TRY(Merge(boot.env(), image_variables_));
+  image_account_.clear();
   for (const char* name : {"HOME", "USER", "LOGNAME"})
-    image_account_.insert(variables_.extract(name));
+    image_account_.insert(image_variables_.extract(name));
   TRY(MakeDirectories(root_ + directory_));
   image_uid_ = TRY(Prepare({})).user.uid;
+  if (Exists(root_ + kLoginFolder))
+    LogFailure(Overwrite(Cat(root_, kLoginFolder, "/00-ramet-path.sh"), kLoginScript));
   return {};
 }
 
 Result<> Environment::SetSandbox(const agent::Setup& setup, uint32_t generation) {
-  TRY(Merge(setup.env(), variables_));
+  TRY(Merge(setup.env(), sandbox_variables_));
   for (const agent::Variable& variable : setup.env()) {
     AddRedaction(variable.value(), Cat("${", variable.name(), "}"));
   }
-  variables_["RAMET_SANDBOX"] = setup.name();
-  variables_["RAMET_INDEX"] = Cat(setup.index());
+  sandbox_variables_["RAMET_SANDBOX"] = setup.name();
+  sandbox_variables_["RAMET_INDEX"] = Cat(setup.index());
 
   TRY(Overwrite(root_ + "/run/ramet/name", setup.name() + "\n"));
   TRY(Overwrite(root_ + "/run/ramet/index", Cat(setup.index(), "\n")));
   TRY(Overwrite(root_ + "/run/ramet/generation", Cat(generation, "\n")));
+  if (!setup.env().empty()) TRY(PublishVariables());
   // A guest whose disk is full can do without, and tries again in its next copy.
-  LogFailure(trust_.Install(setup.authority(), variables_).In("trust the namespace's authority"));
+  LogFailure(
+      trust_.Install(setup.authority(), AllVariables()).In("trust the namespace's authority"));
 
   if (setup.secret_files().empty()) return {};
   const User owner = TRY(FindUser(root_, user_));
@@ -77,6 +98,32 @@ Result<> Environment::SetSandbox(const agent::Setup& setup, uint32_t generation)
     AddRedaction(file.contents(), Cat("$(< ", file.path(), ")"));
     TRY(WriteSecret(file, owner).In("write the secret file ", file.path()));
   }
+  return {};
+}
+
+Result<> Environment::Unset(const std::string& name) {
+  return sandbox_variables_.erase(name) > 0 ? PublishVariables() : Result<>();
+}
+
+std::string Environment::Absolute(const std::string& path) const {
+  return Resolve(directory_, path);
+}
+
+Variables Environment::AllVariables() const {
+  Variables variables = sandbox_variables_;
+  variables.insert(image_variables_.begin(), image_variables_.end());
+  return variables;
+}
+
+Result<> Environment::PublishVariables() const {
+  std::string entries;
+  for (const auto& [name, value] : sandbox_variables_) {
+    // These two change with every fork, and have files of their own.
+    if (name != "RAMET_SANDBOX" && name != "RAMET_INDEX") entries += Cat(name, '=', value, '\0');
+  }
+  const std::string path = root_ + "/run/ramet/env";
+  TRY(ReplaceFile(path, entries, 0400));
+  if (image_uid_ != 0 && lchown(path.c_str(), image_uid_, -1) < 0) return Errno("give away ", path);
   return {};
 }
 
@@ -99,7 +146,7 @@ Result<SpawnSpec> Environment::Prepare(const agent::ProcessConfig& config) const
   if (std::ranges::any_of(spec.argv, HasNul) || HasNul(spec.directory)) {
     return Fail("the command or its working directory contains a NUL byte");
   }
-  Variables variables = variables_;
+  Variables variables = AllVariables();
   TRY(Merge(config.env(), variables));
   if (spec.user.uid == image_uid_) variables.insert(image_account_.begin(), image_account_.end());
   trust_.AddVariables(variables);
@@ -107,6 +154,7 @@ Result<SpawnSpec> Environment::Prepare(const agent::ProcessConfig& config) const
   for (const char* name : {"USER", "LOGNAME"}) {
     if (!spec.user.name.empty()) variables.try_emplace(name, spec.user.name);
   }
+  if (IsLoginShell(spec.argv)) variables[kLoginVariable] = variables["PATH"];
   for (const auto& [name, value] : variables) spec.env.push_back(Cat(name, "=", value));
   spec.search_path = variables["PATH"];
   return spec;

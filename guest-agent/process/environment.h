@@ -17,10 +17,18 @@ class Environment {
   // `root` goes in front of every file's path. It is empty in a guest.
   explicit Environment(std::string root) : root_(std::move(root)) {}
 
+  const std::string& root() const { return root_; }
+
+  // It can be called again, with other defaults.
   Result<> SetImage(const agent::Boot& boot);
 
   // Adds the sandbox's variables, and writes its secret files, its authority and /run/ramet.
   Result<> SetSandbox(const agent::Setup& setup, uint32_t generation);
+  // Takes away one of the sandbox's variables, so that the image's shows.
+  Result<> Unset(const std::string& name);
+
+  // A path that may be relative to the working directory, as one that isn't.
+  std::string Absolute(const std::string& path) const;
 
   // Fills in what `config` leaves out, and looks its user up.
   Result<SpawnSpec> Prepare(const agent::ProcessConfig& config) const;
@@ -30,6 +38,9 @@ class Environment {
   std::string Redact(std::string output) const;
 
  private:
+  std::map<std::string, std::string> AllVariables() const;
+  // For programs that were running before they were set.
+  Result<> PublishVariables() const;
   Result<> WriteSecret(const agent::SecretFile& file, const User& owner) const;
   void AddRedaction(std::string_view value, const std::string& name);
 
@@ -40,7 +51,8 @@ class Environment {
   // The image's HOME, USER and LOGNAME, which aren't true of any other user.
   std::map<std::string, std::string> image_account_;
   std::string directory_ = "/";
-  std::map<std::string, std::string> variables_;
+  std::map<std::string, std::string> image_variables_;
+  std::map<std::string, std::string> sandbox_variables_;
   // From each text to redact, to what replaces it.
   std::map<std::string, std::string> redactions_;
 };

@@ -1,8 +1,10 @@
 #include "guest-agent/process/spawn.h"
 
+#include <linux/capability.h>
 #include <linux/sched.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -45,6 +47,16 @@ bool SwitchUser(const User& user) {
          syscall(SYS_setgid, user.gid) == 0 && syscall(SYS_setuid, user.uid) == 0;
 }
 
+// For a process that has kept its capabilities through a change of user.
+bool PassOnOverrides() {
+  constexpr uint32_t kBoth = 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER;
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> sets{{{kBoth, kBoth, kBoth}}};
+  return syscall(SYS_capset, &header, sets.data()) == 0 &&
+         prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) == 0 &&
+         prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_FOWNER, 0, 0) == 0;
+}
+
 // Returns only on failure, with an errno value.
 int Execute(ChildContext& child) {
   for (int fd = 0; fd < 3; ++fd) {
@@ -60,7 +72,9 @@ int Execute(ChildContext& child) {
   child.stage = Stage::kDirectory;
   if (chdir(child.spec.directory.c_str()) < 0) return errno;
   child.stage = Stage::kUser;
+  if (child.spec.overrides_modes && prctl(PR_SET_KEEPCAPS, 1) < 0) return errno;
   if (!SwitchUser(child.spec.user)) return errno;
+  if (child.spec.overrides_modes && !PassOnOverrides()) return errno;
 
   child.stage = Stage::kProgram;
   int error = ENOENT;

@@ -19,6 +19,8 @@ struct SpawnSpec {
   User user;
   // If set, the process leads a new session, with its standard input as the controlling terminal.
   bool on_terminal = false;
+  // If set, files' modes don't hold it back, though what it makes is its user's.
+  bool overrides_modes = false;
 };
 
 // Starts a process in a new process group. `cgroup` is the descriptor of its cgroup's directory, or

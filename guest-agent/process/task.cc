@@ -113,7 +113,8 @@ void Task::ShowLog(const Client& client, bool follow) {
 }
 
 void Task::Attach(const Client& client) {
-  Replay(std::exchange(unread_output_, {}), client);
+  const OutputBuffer unread = std::exchange(unread_output_, {});
+  Replay(exit_delivered_ && log_ ? *log_ : unread, client);
   readers_.push_back(client);
   client->OnChange([weak = weak_from_this()] {
     if (const auto task = weak.lock()) task->ApplyBackPressure();
@@ -140,6 +141,7 @@ size_t Task::ReadOutput(Stream stream) {
   } else if (!exit_delivered_) {
     unread_output_.Append(stream, bytes);
   }
+  if ((output_bytes_ += count) > OutputBuffer::kMaxBytes && !keeps_log_) log_.reset();
   if (log_) log_->Append(stream, bytes);
   for (const Client& follower : followers_) follower->Send(OutputResponse(stream, bytes));
   DropSlowReaders(followers_);

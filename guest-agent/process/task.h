@@ -11,7 +11,8 @@ namespace ramet::guest {
 
 // Output goes to every attached client, at the pace of the quickest. One that falls kMaxLagBytes
 // behind gets an error. While none is attached the process runs freely, and its latest output is
-// kept for the next client.
+// kept for the next client. Output that is short enough is also kept whole, as its log: a client
+// may hang up before it has read what it was sent, and come back after the exit.
 class Task : public std::enable_shared_from_this<Task> {
  public:
   static constexpr size_t kMaxLagBytes = size_t{2} << 20;
@@ -25,10 +26,11 @@ class Task : public std::enable_shared_from_this<Task> {
   Result<> StartOnTerminal(SpawnSpec spec, const agent::TerminalSize& size, int cgroup);
 
   Result<> Resize(const agent::TerminalSize& size) const;
-  // From now on, keeps a copy of the latest output for ShowLog, even if a client has read it.
-  // It goes on from the log of `predecessor`, if there is one.
+  // Keeps its log however long the output gets. It goes on from the log of `predecessor`, if there
+  // is one.
   void KeepLog(const Task* predecessor = nullptr) {
-    log_ = predecessor != nullptr ? predecessor->log_ : OutputBuffer();
+    keeps_log_ = true;
+    if (predecessor != nullptr) log_ = predecessor->log_;
   }
 
   // Each of these answers the client.
@@ -47,6 +49,8 @@ class Task : public std::enable_shared_from_this<Task> {
   bool exit_delivered() const { return exit_delivered_; }
   bool output_open() const { return outputs_[kOut] || outputs_[kErr] || outputs_[kTerminal]; }
   const OutputBuffer& unread_output() const { return unread_output_; }
+  const std::optional<OutputBuffer>& log() const { return log_; }
+  uint64_t output_bytes() const { return output_bytes_; }
 
  private:
   struct Pipe {
@@ -79,7 +83,9 @@ class Task : public std::enable_shared_from_this<Task> {
   std::vector<Client> readers_;
   OutputBuffer unread_output_;
   std::vector<Client> followers_;
-  std::optional<OutputBuffer> log_;
+  std::optional<OutputBuffer> log_ = OutputBuffer();
+  bool keeps_log_ = false;
+  uint64_t output_bytes_ = 0;
 
   std::optional<Pipe> input_;
   std::vector<QueuedInput> queued_input_;

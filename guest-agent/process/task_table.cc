@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "guest-agent/base/files.h"
 #include "guest-agent/helpers/helper.h"
 #include "guest-agent/process/procfs.h"
 #include "lib/base/frame.h"
@@ -17,6 +18,8 @@ namespace {
 
 // Long enough for a client to follow SIGTERM with SIGKILL.
 constexpr std::chrono::seconds kSurvivorRetention(30);
+// Over 30 years, and still within the clock's range.
+constexpr uint64_t kLongestTimeoutMs = 1'000'000'000'000;
 
 }  // namespace
 
@@ -52,7 +55,10 @@ Result<std::shared_ptr<Task>> TaskTable::Start(const agent::Start& request, int 
   TRY(request.has_terminal()
           ? task->StartOnTerminal(spec, request.terminal(), cgroup)
           : task->Start(spec, request.keep_input_open() ? -1 : null_.get(), cgroup));
-  running_[task->pid()] = {task, request.config()};
+  const std::chrono::milliseconds allowed(std::min(request.timeout_ms(), kLongestTimeoutMs));
+  const Deadline timeout = allowed.count() > 0 ? After(allowed) : kNoDeadline;
+  next_timeout_ = std::min(next_timeout_, timeout);
+  running_[task->pid()] = {task, request.config(), timeout};
   return task;
 }
 
@@ -63,6 +69,11 @@ Result<> TaskTable::StartHelper(const agent::Errand& request, const Client& clie
   // The agent's binary has no path any more: it is in the initramfs, which the image is mounted
   // over.
   spec.argv = {"/proc/self/exe", kHelperArgument};
+  // E2B's calls about files act as root for any user. Here they do for one who may be root anyway.
+  std::string sudoer = spec.user.name;
+  std::ranges::replace(sudoer, '.', '_');
+  spec.overrides_modes =
+      spec.user.uid != 0 && Exists(Cat(environment_.root(), "/etc/sudoers.d/ramet-", sudoer));
   const Fd input = TRY(Own(memfd_create("errand", MFD_CLOEXEC), "pass on an errand"));
   TRY(WriteAll(input.get(), request.SerializeAsString()));
   helpers_.insert(TRY(Spawn(spec, {input.get(), client->socket(), null_.get()}, cgroup)));
@@ -83,6 +94,18 @@ Result<> TaskTable::Run(const agent::Argv& argv, const std::string& user, int cg
   if (exit && exit->code() == 0) return {};
   if (!exit) kill(-task->pid(), SIGKILL);
   return Error{Cat(argv.args(0), " ", Describe(*task)), exit ? 0 : ETIMEDOUT};
+}
+
+void TaskTable::KillTimedOut() {
+  if (Clock::now() < next_timeout_) return;
+  next_timeout_ = kNoDeadline;
+  for (auto& [pid, entry] : running_) {
+    if (Clock::now() >= entry.timeout) {
+      entry.timeout = kNoDeadline;
+      (void)Kill(entry.task->pid(), SIGKILL);
+    }
+    next_timeout_ = std::min(next_timeout_, entry.timeout);
+  }
 }
 
 bool TaskTable::RunsAnyExcept(const Task* task) const {
@@ -115,6 +138,8 @@ void TaskTable::Reap() {
     node.mapped().task->OnExit(status);
     if (node.mapped().config && kill(-pid, 0) == 0)
       survivors_[pid].until = After(kSurvivorRetention);
+    // Only whether it has one matters from now on, and its variables may be large.
+    if (node.mapped().config) node.mapped().config.emplace();
     ended_.insert(ended_.begin(), std::move(node.mapped()));
     if (on_exit_) on_exit_(ended_.front().task->exit().value());
   }
@@ -123,11 +148,15 @@ void TaskTable::Reap() {
 
 void TaskTable::ForgetEnded() {
   std::erase_if(survivors_, [](const auto& each) { return each.second.until < Clock::now(); });
-  size_t unread = 0;
+  size_t unread = 0, delivered = 0, delivered_bytes = 0;
   for (Entry& entry : ended_) {
-    if (entry.config && (entry.task->exit_delivered() || ++unread > kMaxUnreadExits)) {
-      entry.config.reset();
-    }
+    if (!entry.config) continue;
+    const Task& task = *entry.task;
+    const bool kept = task.exit_delivered()
+                          ? task.log() && ++delivered <= kMaxExits &&
+                                (delivered_bytes += task.output_bytes()) <= kMaxDeliveredBytes
+                          : ++unread <= kMaxExits;
+    if (!kept) entry.config.reset();
   }
   std::erase_if(ended_,
                 [](const Entry& entry) { return !entry.config && !entry.task->output_open(); });
@@ -171,11 +200,13 @@ Task* TaskTable::FindRunning(uint32_t pid, const Client& client) const {
 }
 
 void TaskTable::Attach(uint32_t pid, const Client& client) const {
-  const auto unread = std::ranges::find_if(ended_, [&](const Entry& entry) {
-    return std::cmp_equal(entry.task->pid(), pid) && entry.config && !entry.task->exit_delivered();
+  const auto ended = std::ranges::find_if(ended_, [&](const Entry& entry) {
+    const Task& task = *entry.task;
+    return std::cmp_equal(task.pid(), pid) && entry.config &&
+           (!task.exit_delivered() || task.log());
   });
-  if (unread != ended_.end() && !running_.contains(pid)) {
-    unread->task->Attach(client);
+  if (ended != ended_.end() && !running_.contains(pid)) {
+    ended->task->Attach(client);
   } else if (Task* task = FindRunning(pid, client)) {
     task->Attach(client);
   }
@@ -201,23 +232,24 @@ void TaskTable::List(const Client& client) const {
 void TaskTable::Signal(const agent::Signal& request, const Client& client) {
   ForgetEnded();
   if (!survivors_.contains(request.pid()) && FindRunning(request.pid(), client) == nullptr) return;
-  const auto pid = static_cast<pid_t>(request.pid());
-  const auto number = static_cast<int>(request.number());
+  const Result<> sent = Kill(static_cast<pid_t>(request.pid()), static_cast<int>(request.number()));
+  sent ? client->FinishWithDone() : client->FinishWithError(sent.error());
+}
+
+Result<> TaskTable::Kill(pid_t pid, int signal) {
   bool sent = false;
-  if (number == SIGTERM || number == SIGKILL) {
+  if (signal == SIGTERM || signal == SIGKILL) {
     // The groups are remembered for a later SIGKILL, since SIGTERM may kill the parents that they
     // are found through.
     Survivors& survivors = survivors_[pid];
     survivors.until = After(kSurvivorRetention);
     survivors.groups.merge(DescendantGroups(pid));
-    for (const pid_t group : survivors.groups) sent |= kill(-group, number) == 0;
+    for (const pid_t group : survivors.groups) sent |= kill(-group, signal) == 0;
   }
   // A process can have left the group that it led.
-  if (kill(-pid, number) == 0 || (running_.contains(pid) && kill(pid, number) == 0) || sent) {
-    client->FinishWithDone();
-  } else {
-    client->FinishWithError(Errno("send signal ", request.number()));
-  }
+  if (kill(-pid, signal) == 0 || (running_.contains(pid) && kill(pid, signal) == 0) || sent)
+    return {};
+  return Errno("send signal ", signal);
 }
 
 }  // namespace ramet::guest

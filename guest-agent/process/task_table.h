@@ -13,8 +13,10 @@ namespace ramet::guest {
 class TaskTable {
  public:
   static constexpr size_t kMaxTasks = 1024;
-  // How many processes that ended with no client can still be attached to.
-  static constexpr size_t kMaxUnreadExits = 16;
+  // How many processes that have ended can still be attached to: of those that had no client then,
+  // and of the others, whose logs together also have a limit.
+  static constexpr size_t kMaxExits = 256;
+  static constexpr size_t kMaxDeliveredBytes = size_t{1} << 20;
 
   // Blocks SIGCHLD and SIGPIPE in the calling thread.
   static Result<std::unique_ptr<TaskTable>> Create(EventLoop& loop, const Environment& environment);
@@ -33,6 +35,13 @@ class TaskTable {
   // Answers a request that is about processes already started. Returns false for any other.
   bool Answer(const Client& client, agent::Request& request);
 
+  // Sends it to the process's group, and SIGTERM and SIGKILL to those of its descendants too.
+  Result<> Kill(pid_t pid, int signal);
+
+  // No timeout passes before this.
+  Deadline next_timeout() const { return next_timeout_; }
+  void KillTimedOut();
+
   bool RunsAnyExcept(const Task* task) const;
 
   // `handler` runs after each exit of a Task.
@@ -46,6 +55,7 @@ class TaskTable {
     std::shared_ptr<Task> task;
     // Empty for the agent's own commands.
     std::optional<agent::ProcessConfig> config;
+    Deadline timeout = kNoDeadline;
   };
 
   TaskTable(EventLoop& loop, const Environment& environment, Fd signals, Fd null);
@@ -65,7 +75,8 @@ class TaskTable {
   EventLoop::Watch watch_;
   std::function<void(const agent::Exited&)> on_exit_;
   std::map<uint32_t, Entry> running_;
-  // Tasks that have exited but are still needed, newest first: no client has read their exit, or
+  Deadline next_timeout_ = kNoDeadline;
+  // Tasks that have exited but are still needed, newest first: a client may ask for their exit, or
   // their descendants still hold their pipes.
   std::vector<Entry> ended_;
   std::set<pid_t> helpers_;

@@ -1,1 +1,1 @@
-ramet_library(agent_server DEPS agent_system)
+ramet_library(agent_server DEPS agent_system dockerfile)

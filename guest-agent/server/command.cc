@@ -1,5 +1,7 @@
 #include "guest-agent/server/command.h"
 
+#include <csignal>
+
 #include "lib/base/retry.h"
 
 namespace ramet::guest {
@@ -31,6 +33,13 @@ Result<> Command::Restart(int cgroup) {
   task_ = *next;
   ++restarts_;
   return {};
+}
+
+void Command::Remove() {
+  if (task_ && !task_->exit()) (void)tasks_.Kill(task_->pid(), SIGKILL);
+  task_.reset();
+  due_ = kNoDeadline;
+  streak_ = 0;
 }
 
 void Command::Configure(agent::RestartPolicy policy, uint32_t restarts) {

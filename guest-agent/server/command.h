@@ -12,6 +12,8 @@ class Command {
   // Both of these return once it runs. A restart that fails is due again later.
   Result<> Start(const agent::Argv& argv, int cgroup);
   Result<> Restart(int cgroup);
+  // Kills it, and leaves the sandbox with no command.
+  void Remove();
 
   // For a new sandbox, whose count begins at `restarts`.
   void Configure(agent::RestartPolicy policy, uint32_t restarts);

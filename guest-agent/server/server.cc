@@ -69,7 +69,14 @@ void Server::Route(const Client& client, agent::Request request) {
       if (Task* task = command_.task()) return task->ShowLog(client, request.logs().follow());
       client->FinishWithError({"the sandbox has no command of its own", ENOENT});
       break;
+    case agent::Request::kMeasure: {
+      agent::Response response;
+      *response.mutable_load() = load_.Measure();
+      client->Send(response);
+      return client->Finish();
+    }
     case agent::Request::kStart:
+    case agent::Request::kBuildStep:
     case agent::Request::kErrand:
       Start(client, std::move(request));
       break;
@@ -82,10 +89,12 @@ void Server::Route(const Client& client, agent::Request request) {
 }
 
 Deadline Server::NextChore() const {
-  return std::min(next_incident_check_, frozen_ ? kNoDeadline : command_.restart_due());
+  return std::min({next_incident_check_, tasks_.next_timeout(),
+                   frozen_ ? kNoDeadline : command_.restart_due()});
 }
 
 void Server::DoChores() {
+  tasks_.KillTimedOut();
   if (!frozen_ && Clock::now() >= command_.restart_due()) {
     LogFailure(command_.Restart(machine_.workload_cgroup()));
     ReportCommand();
@@ -138,16 +147,24 @@ void Server::Start(const Client& client, agent::Request request) {
   } else if (frozen_) {
     std::erase_if(starts_awaiting_thaw_, [](const Call& call) { return Closed(call.client); });
     starts_awaiting_thaw_.push_back({client, std::move(request)});
-  } else if (request.has_errand()) {
-    last_active_ = Clock::now();
-    const Result<> started =
-        tasks_.StartHelper(request.errand(), client, machine_.workload_cgroup());
-    if (!started) client->FinishWithError(started.error());
-  } else if (const auto task = tasks_.Start(request.start(), machine_.workload_cgroup())) {
-    (*task)->Attach(client);
-  } else {
-    client->FinishWithError(task.error());
+  } else if (const Result<> launched = Launch(client, request); !launched) {
+    client->FinishWithError(launched.error());
   }
+}
+
+Result<> Server::Launch(const Client& client, const agent::Request& request) {
+  if (request.has_start()) {
+    TRY(tasks_.Start(request.start(), machine_.workload_cgroup()))->Attach(client);
+    return {};
+  }
+  last_active_ = Clock::now();
+  if (request.has_errand())
+    return tasks_.StartHelper(request.errand(), client, machine_.workload_cgroup());
+  agent::Response response;
+  *response.mutable_build_progress() = builder_.Advance(request.build_step());
+  client->Send(response);
+  client->Finish();
+  return {};
 }
 
 void Server::Watch(const Client& client, const agent::Watch& request) {

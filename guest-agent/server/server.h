@@ -4,7 +4,9 @@
 #include <deque>
 #include <set>
 
+#include "guest-agent/server/builder.h"
 #include "guest-agent/server/command.h"
+#include "guest-agent/system/load.h"
 #include "guest-agent/system/machine.h"
 
 namespace ramet::guest {
@@ -40,6 +42,7 @@ class Server {
 
   void Route(const Client& client, agent::Request request);
   void Start(const Client& client, agent::Request request);
+  Result<> Launch(const Client& client, const agent::Request& request);
   void Watch(const Client& client, const agent::Watch& request);
   void ReportCommand();
   // When Step next has something to do of its own accord.
@@ -99,6 +102,9 @@ class Server {
   Command command_{tasks_};
   std::vector<Watcher> watchers_;
   Deadline next_incident_check_ = kNoDeadline;
+
+  Builder builder_{environment_, tasks_, machine_, command_, profile_};
+  LoadMeter load_;
 };
 
 }  // namespace ramet::guest

@@ -64,6 +64,9 @@ Result<> LoadModulesOnDemand(const std::string& device) {
   uname(&names);
   const std::string directory = Cat("/lib/modules/", names.release);
   TRY(Mount(device, directory, "ext4", MS_RDONLY | MS_NOSUID | MS_NODEV));
+  TRY(MakeParents(kToolsDirectory));
+  TRY(RemoveTree(kToolsDirectory));
+  if (symlink(directory.c_str(), kToolsDirectory) < 0) return Errno("make ", kToolsDirectory);
   return WriteFile(kSetting, directory + "/modprobe");
 }
 

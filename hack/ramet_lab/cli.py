@@ -104,7 +104,7 @@ def _start_ramet() -> None:
 def _add_machine_image() -> None:
     if not (CACHE / "machine-image/.recipe").exists():
         raise LabError("the image machine is missing; run hack/setup --soak")
-    _progress("Adding the image machine")
+    _progress("Adding the images machine and jupyter")
     converted = nodes.uncached(registry.add_machine_image())
     for node in nodes_in_use():
         nodes.output(node, "cp", "-ruT", "--sparse=always", converted, "/data/images")
@@ -259,7 +259,7 @@ def _parser() -> argparse.ArgumentParser:
         "--helm", action="store_true", help="run a kubelet, and install the chart and its images"
     )
     commands[up].add_argument(
-        "--machine-image", action="store_true", help="add the image machine, which has Docker"
+        "--machine-image", action="store_true", help="add the images machine and jupyter"
     )
     node_names = [node.name for node in ALL_NODES]
     commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])

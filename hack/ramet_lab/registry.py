@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 from .layout import CACHE, CHECKOUT, HOST_ADDRESS, REGISTRY, STATE, build_directory
@@ -12,6 +13,7 @@ _MACHINE_LAYOUT = CACHE / "machine-image/oci"
 _IMAGES = ("busybox", "pause", "python", "postgres")
 # An emulated node takes minutes to unpack these. It pulls busybox itself.
 _PRELOADED = ("python", "postgres")
+_LARGE = ("machine", "jupyter")
 
 
 def start() -> None:
@@ -70,10 +72,23 @@ def preload(layout: Path = _LAYOUT, images: tuple[str, ...] = _PRELOADED) -> Pat
         run(*inside(husk, "preload", *options, f"{REGISTRY}/{image}:latest", as_host_root=True))
     run(*inside("chown", "-R", f"--reference={CACHE}", directory, as_host_root=True))
     complete.touch()
+    if python := preloaded("python"):
+        _link_whole(python)
     return directory
 
 
+def _link_whole(image: Path) -> None:
+    """For scripts that copy an image of one layer as one directory, which ramet-bench opens too."""
+    whole = CACHE / "preloaded/whole"
+    shutil.rmtree(whole, ignore_errors=True)
+    (whole / image.name).mkdir(parents=True)
+    (layer,) = (image / "layers").read_text().split()
+    (whole / image.name / "config.json").hardlink_to(image / "config.json")
+    (whole / image.name / "disk.ext4").hardlink_to(image.parents[1] / "layers" / layer / "disk")
+
+
 def add_machine_image() -> Path:
-    """Serves the image that has Docker, and returns the directory in which it is converted."""
-    _push(_MACHINE_LAYOUT, "machine")
-    return preload(_MACHINE_LAYOUT, ("machine",))
+    """Serves the large images, and returns the directory in which they are converted."""
+    for image in _LARGE:
+        _push(_MACHINE_LAYOUT, image)
+    return preload(_MACHINE_LAYOUT, _LARGE)

@@ -20,11 +20,12 @@ add_library(httplib STATIC ${generated}/httplib.cc)
 target_compile_options(httplib PRIVATE -w ${lightly_optimized})
 target_compile_definitions(httplib PUBLIC
   CPPHTTPLIB_OPENSSL_SUPPORT
+  CPPHTTPLIB_ZLIB_SUPPORT
   CPPHTTPLIB_TCP_NODELAY=true
   CPPHTTPLIB_LISTEN_BACKLOG=1024
   # Otherwise every request over 1 KiB first spends a round trip on "Expect: 100-continue".
   CPPHTTPLIB_EXPECT_100_THRESHOLD=0)
-target_link_libraries(httplib PUBLIC OpenSSL::SSL)
+target_link_libraries(httplib PUBLIC OpenSSL::SSL z)
 
 ramet_library(http DEPS base)
 target_link_libraries(http PRIVATE absl::strings)

@@ -25,6 +25,8 @@ struct Request {
   std::string path;
   std::vector<std::pair<std::string, std::string>> headers;
   std::string body;
+  // Unless it is empty, the file of this name is the body.
+  std::string body_file;
   // How long the server may stay silent.
   std::chrono::seconds patience{30};
   // If set, it gets a successful reply's body as that arrives. Its error ends the request.

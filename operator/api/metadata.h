@@ -14,6 +14,8 @@ inline constexpr const char* kForkedFromLabel = "ramet.dev/forked-from";
 inline constexpr const char* kBranchLabel = "ramet.dev/branch";
 inline constexpr const char* kCheckpointLabel = "ramet.dev/checkpoint-of";
 inline constexpr const char* kKeepLabel = "ramet.dev/keep";
+// On what E2B's API has made.
+inline constexpr const char* kManagedLabel = "ramet.dev/e2b";
 inline constexpr const char* kIndexLabel = "ramet.dev/index";
 inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
 inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";

@@ -35,7 +35,8 @@ using PoolPtr = std::shared_ptr<const Pool>;
 kube::Json Encode(const PoolStatus& status);
 
 // The name of the Sandbox that builds the pool's template, and of the Branch that saves it. It has
-// a hash of spec.template, so an edit of that builds another.
-std::string TemplateName(const Pool& pool);
+// a hash of spec.template and of `built`, the Branch of any build that it names, so a change to
+// either makes another.
+std::string TemplateName(const Pool& pool, const std::string& built = "");
 
 }  // namespace ramet::op

@@ -96,8 +96,11 @@ enum class Reason {
   kChildStalled,        // A child is Stalled, or has failed since it was Ready.
   kFirstScaleUpFailed,  // A group's first children couldn't all start.
   kScaleUpFailed,       // Later ones couldn't, and the earlier children run on.
-  kBuilderWaiting,      // A pool's builder, or its Branch, waits for something.
+  kBuilderWaiting,      // A builder, or its Branch, waits for something.
 };
+
+// The condition that says why a sandbox has less than its spec asks for.
+inline constexpr const char* kResizePending = "ResizePending";
 
 // As a condition shows it. Empty for those that have no name of their own.
 std::string_view NameOf(Reason reason);

@@ -22,6 +22,9 @@ struct Source {
   std::optional<Named> from_sandbox;
   std::optional<Named> from_branch;
   std::optional<Named> from_pool;
+  std::optional<Named> from_build;
+  // It is one Branch, which is chosen once.
+  bool is_branch() const { return from_branch || from_build; }
   bool operator==(const Source&) const = default;
 };
 

@@ -1,1 +1,1 @@
-ramet_library(op_auth DEPS op_api husk_proto OpenSSL::Crypto)
+ramet_library(op_auth DEPS op_api http husk_proto OpenSSL::Crypto)

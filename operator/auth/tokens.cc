@@ -1,12 +1,14 @@
 #include "operator/auth/tokens.h"
 
 #include <openssl/crypto.h>
+#include <openssl/sha.h>
 
 #include <nlohmann/json.hpp>
 
 #include "lib/base/log.h"
 #include "lib/base/random.h"
 #include "lib/base/sha256.h"
+#include "lib/http/base64.h"
 
 namespace ramet::op {
 namespace {
@@ -67,6 +69,23 @@ std::string Tokens::Of(const kube::Object& owner) const {
 
 std::string Tokens::TrafficToken(const std::string& token) {
   return token.empty() ? "" : Sha256("traffic " + token);
+}
+
+std::string Tokens::Sign(const kube::Object& owner, std::string_view before,
+                         std::string_view after) const {
+  const std::string token = Of(owner);
+  if (token.empty()) return "";
+  const std::string text = Cat(before, token, after);
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  const std::string encoded = http::EncodeBase64(digest);
+  return "v1_" + encoded.substr(0, encoded.find('='));
+}
+
+bool Tokens::HasSigned(const kube::Object& owner, std::string_view before, std::string_view after,
+                       std::string_view signature) const {
+  return Matches(Sign(owner, before, after), signature);
 }
 
 bool Tokens::Authorizes(const kube::Object& owner, std::string_view token) const {

@@ -1,4 +1,5 @@
-// Each Sandbox's and Branch's token for the gateway, kept in a Secret that the object owns.
+// Each Sandbox's, Branch's and build's token for the gateway, kept in a Secret that the object
+// owns.
 #pragma once
 
 #include <functional>
@@ -25,6 +26,12 @@ class Tokens {
   bool AuthorizesPorts(const kube::Object& owner, std::string_view traffic_token) const;
   // The owner's token, or empty while it has none.
   std::string Of(const kube::Object& owner) const;
+  // As E2B's clients sign a file's URL: "v1_", and the SHA-256 in base64 of `before`, the owner's
+  // token and `after`. Empty while it has none.
+  std::string Sign(const kube::Object& owner, std::string_view before,
+                   std::string_view after) const;
+  bool HasSigned(const kube::Object& owner, std::string_view before, std::string_view after,
+                 std::string_view signature) const;
   static std::string TrafficToken(const std::string& token);
 
  private:

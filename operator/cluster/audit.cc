@@ -36,6 +36,7 @@ void Audit(const Sandbox& sandbox, const Status& after) {
            {"fromSandbox", NameIn(source.from_sandbox)},
            {"fromBranch", NameIn(source.from_branch)},
            {"fromPool", NameIn(source.from_pool)},
+           {"fromBuild", NameIn(source.from_build)},
            {"owner", sandbox.owner_name},
            {"node", after.node_name},
            {"holdsSecrets", Flag(after.holds_secrets)}});

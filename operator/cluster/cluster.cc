@@ -32,12 +32,29 @@ std::vector<std::string> IndexTerms(const Sandbox& sandbox) {
     terms.push_back(Cat("pool/", sandbox.ns, "/", pool->name));
     terms.push_back(Cat("branch/", sandbox.ns, "/", sandbox.status.branch));
   }
+  if (const auto& build = sandbox.spec.source.from_build;
+      build && sandbox.status.phase <= Phase::kStarting) {
+    terms.push_back(Cat("build/", sandbox.ns, "/", build->name));
+    terms.push_back(Cat("branch/", sandbox.ns, "/", sandbox.status.branch));
+  }
   for (const Port& port : sandbox.spec.ports) {
     for (const Port::Client& client : ClientsNamedBy(port, sandbox.ns)) {
       if (std::ranges::count(terms, "open/" + client.ns) == 0) terms.push_back("open/" + client.ns);
     }
   }
   return terms;
+}
+
+std::vector<std::string> BranchTerms(const Branch& branch) {
+  std::vector terms{branch.uid, "owner/" + branch.owner_uid};
+  if (const std::string_view step = branch.Label(kStepLabel); !step.empty())
+    terms.push_back(Cat("step/", branch.ns, "/", step));
+  return terms;
+}
+
+std::vector<std::string> BuildTerms(const Build& build) {
+  return {build.uid, Cat("template/", build.ns, "/", TemplateId(build.template_name)),
+          Cat("result/", build.ns, "/", build.status.branch)};
 }
 
 template <typename T>
@@ -88,16 +105,13 @@ Cluster::Cluster(const kube::Client& client, const Hooks& hooks)
       sandboxes_(client, {.resource = kSandboxes},
                  {.index = IndexTerms, .on_change = hooks.on_sandbox, .on_error = LogError}),
       branches_(client, {.resource = kBranches},
-                {.index =
-                     [](const Branch& branch) {
-                       return std::vector{branch.uid, "owner/" + branch.owner_uid};
-                     },
-                 .on_change = hooks.on_branch,
-                 .on_error = LogError}),
+                {.index = BranchTerms, .on_change = hooks.on_branch, .on_error = LogError}),
       pools_(client, {.resource = kPools},
              {.index = [](const Pool& pool) { return std::vector{pool.uid}; },
               .on_change = hooks.on_pool,
               .on_error = LogError}),
+      builds_(client, {.resource = kBuilds},
+              {.index = BuildTerms, .on_change = hooks.on_build, .on_error = LogError}),
       namespaces_(client, {.resource = kube::kNamespaces, .metadata_only = true},
                   {.on_change =
                        [hooks](const auto& before, const auto& after) {
@@ -117,7 +131,9 @@ Result<> Cluster::Start(Deadline deadline) {
   sandboxes_.Start();
   branches_.Start();
   pools_.Start();
+  builds_.Start();
   namespaces_.Start();
+  TRY(builds_.WaitForSync(deadline));
   TRY(pools_.WaitForSync(deadline));
   TRY(branches_.WaitForSync(deadline));
   TRY(sandboxes_.WaitForSync(deadline));
@@ -204,6 +220,11 @@ std::string Cluster::NamespaceAnnotation(const std::string& ns, const char* name
   return std::string(found ? found->Annotation(name) : "");
 }
 
+std::string Cluster::NamespaceUid(const std::string& ns) const {
+  const auto found = namespaces_.Get(ns);
+  return found ? found->uid : "";
+}
+
 Labels Cluster::NamespacesAnnotated(const char* name) const {
   Labels values;
   for (const auto& ns : namespaces_.All()) {
@@ -217,6 +238,11 @@ Labels Cluster::NamespacesAnnotated(const char* name) const {
 Result<PoolPtr> Cluster::WriteStatus(const Pool& pool, const PoolStatus& status) {
   const Json object = StatusUpdate(pool, Pool::kKind, Encode(status));
   return pools_.Remember(TRY(client_.Update({kPools, pool.ns, pool.name, "status"}, object)));
+}
+
+Result<BuildPtr> Cluster::WriteStatus(const Build& build, const BuildStatus& status) {
+  const Json object = StatusUpdate(build, Build::kKind, Encode(status));
+  return builds_.Remember(TRY(client_.Update({kBuilds, build.ns, build.name, "status"}, object)));
 }
 
 Result<BranchPtr> Cluster::WriteStatus(const Branch& branch, const BranchStatus& status) {

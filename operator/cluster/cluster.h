@@ -8,6 +8,7 @@
 
 #include "lib/kube/cache.h"
 #include "operator/api/branch.h"
+#include "operator/api/build.h"
 #include "operator/api/pool.h"
 #include "operator/api/secrets.h"
 
@@ -22,6 +23,7 @@ class Cluster {
     std::function<void(const SandboxPtr& before, const SandboxPtr& after)> on_sandbox;
     std::function<void(const BranchPtr& before, const BranchPtr& after)> on_branch;
     std::function<void(const PoolPtr& before, const PoolPtr& after)> on_pool;
+    std::function<void(const BuildPtr& before, const BuildPtr& after)> on_build;
     std::function<void()> on_namespace_deleted;
     std::function<void()> on_namespace_annotations;
   };
@@ -59,15 +61,40 @@ class Cluster {
   Result<> CreateBuilder(const Pool& pool, const std::string& name);
   Result<> CreateTemplate(const Pool& pool, const std::string& name);
 
+  // In builds.cc, down to MarkUsed.
+  BuildPtr GetBuild(const std::string& key) const { return builds_.Get(key); }
+  BuildPtr BuildWithUid(const std::string& uid) const;
+  std::vector<BuildPtr> AllBuilds() const { return builds_.All(); }
+  // Those of the template with this name or TemplateId.
+  std::vector<BuildPtr> BuildsOf(const std::string& ns, const std::string& name) const;
+  // Those that have the Branch as their result.
+  std::vector<BuildPtr> BuildsWith(const Branch& branch) const;
+  std::vector<SandboxPtr> WaitingFor(const Build& source) const;
+  // The cache's Branches with this value of kStepLabel.
+  std::vector<BranchPtr> BranchesOfStep(const std::string& ns, const std::string& key) const;
+  // `step` is the key of the cached step that it starts from, or empty.
+  Result<> CreateBuilder(const Build& build, const std::string& name, const Spec& spec,
+                         const std::string& step);
+  Result<> CreateStep(const Sandbox& builder, const std::string& name, const std::string& key,
+                      bool fresh);
+  Result<> RequestRestart(const Sandbox& builder);
+  // These two do nothing if it has changed since.
+  Result<> Collect(const Build& build);
+  Result<> Collect(const Branch& step);
+  Result<> MarkUsed(const Branch& step);
+
   // A Branch of the Sandbox, which owns it. `spec` lacks only its source.
   Result<> CreateCheckpoint(const Sandbox& sandbox, const std::string& name, BranchSpec spec);
 
   // Empty if the namespace has no such annotation.
   std::string NamespaceAnnotation(const std::string& ns, const char* name) const;
+  // Empty if there is no such namespace.
+  std::string NamespaceUid(const std::string& ns) const;
   // Its value in each namespace that has it.
   Labels NamespacesAnnotated(const char* name) const;
 
-  // These five fail with a conflict if the object is out of date.
+  // These six fail with a conflict if the object is out of date.
+  Result<BuildPtr> WriteStatus(const Build& build, const BuildStatus& status);
   Result<PoolPtr> WriteStatus(const Pool& pool, const PoolStatus& status);
   Result<BranchPtr> WriteStatus(const Branch& branch, const BranchStatus& status);
   Result<BranchPtr> SetFinalizer(const Branch& branch, bool present);
@@ -96,6 +123,7 @@ class Cluster {
   kube::Cache<Sandbox> sandboxes_;
   kube::Cache<Branch> branches_;
   kube::Cache<Pool> pools_;
+  kube::Cache<Build> builds_;
   kube::Cache<> namespaces_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "operator/branch/reconciler.h"
+#include "operator/build/reconciler.h"
 #include "operator/controller/sweep.h"
 #include "operator/pool/reconciler.h"
 #include "operator/sandbox/reconciler.h"
@@ -16,9 +17,11 @@ constexpr const char* kTakeOverKey = "take-over";
 constexpr const char* kSweepKey = "sweep";
 constexpr const char* kSentinelsKey = "sentinels";
 constexpr const char* kNodesKey = "nodes";
+constexpr const char* kBuildCacheKey = "build-cache";
 // These go before the keys of the other kinds. No namespace has a colon.
 constexpr std::string_view kBranchPrefix = "branch:";
 constexpr std::string_view kPoolPrefix = "pool:";
+constexpr std::string_view kBuildPrefix = "build:";
 constexpr std::string_view kNodePrefix = "node:";
 // For work that many changes bring on, and that nobody is waiting for.
 constexpr std::chrono::milliseconds kDebounce{250};
@@ -38,10 +41,12 @@ bool OnlyRecordsARetry(const Sandbox& before, const Sandbox& after) {
 }  // namespace
 
 Controller::Controller(const kube::Client& client, const Options& options, Dialer dialer)
-    : queue_(options.workers),
+    : build_cache_(options.build_cache),
+      queue_(options.workers),
       cluster_(client, {.on_sandbox = std::bind_front(&Controller::OnSandbox, this),
                         .on_branch = std::bind_front(&Controller::OnBranch, this),
                         .on_pool = std::bind_front(&Controller::OnPool, this),
+                        .on_build = std::bind_front(&Controller::OnBuild, this),
                         .on_namespace_deleted = [this] { SweepSoon(); },
                         .on_namespace_annotations = [this] { topology_.Invalidate(); }}),
       nodes_(client, options.lease_namespace, std::move(dialer),
@@ -118,6 +123,12 @@ void Controller::OnBranch(const BranchPtr& before, const BranchPtr& after) {
   // A checkpoint's owner is a Sandbox.
   if (const SandboxPtr owner = cluster_.SandboxWithUid(branch.owner_uid)) queue_.Add(owner->key());
   for (const SandboxPtr& sandbox : cluster_.WaitingFor(branch)) queue_.Add(sandbox->key());
+  if (branch.Label(kStepLabel).empty()) return;
+  for (const BuildPtr& build : cluster_.BuildsWith(branch))
+    queue_.Add(Cat(kBuildPrefix, build->key()));
+  const std::string builder = branch.spec.source.from_sandbox.value_or(Named{}).name;
+  if (const SandboxPtr found = cluster_.Get(branch.ns, builder)) OnOwned(*found);
+  queue_.AddAfter(kBuildCacheKey, kLongestRetry);
 }
 
 void Controller::OnPool(const PoolPtr& before, const PoolPtr& after) {
@@ -128,7 +139,25 @@ void Controller::OnPool(const PoolPtr& before, const PoolPtr& after) {
   for (const SandboxPtr& claim : cluster_.WaitingFor(pool)) queue_.Add(claim->key());
 }
 
+void Controller::OnBuild(const BuildPtr& before, const BuildPtr& after) {
+  const Build& build = after ? *after : *before;
+  // A step that keeps printing changes its status at each reconcile, and asks for the next itself.
+  const bool only_logs = before && after && before->generation == after->generation &&
+                         before->status.log != after->status.log && !after->finished();
+  if (!only_logs) queue_.Add(Cat(kBuildPrefix, build.key()));
+  queue_.AddAfter(kBuildCacheKey, kLongestRetry);
+  if (before && after && before->status.branch == after->status.branch) return;
+  for (const SandboxPtr& sandbox : cluster_.WaitingFor(build)) queue_.Add(sandbox->key());
+  for (const PoolPtr& pool : cluster_.AllPools()) {
+    if (pool->ns == build.ns && pool->builder.source.from_build == Named{build.name})
+      queue_.Add(Cat(kPoolPrefix, pool->key()));
+  }
+}
+
 void Controller::OnOwned(const kube::Object& object) {
+  if (const BuildPtr build = cluster_.BuildWithUid(object.owner_uid)) {
+    queue_.Add(Cat(kBuildPrefix, build->key()));
+  }
   if (const PoolPtr pool = cluster_.PoolWithUid(object.owner_uid)) {
     queue_.Add(Cat(kPoolPrefix, pool->key()));
   }
@@ -142,6 +171,8 @@ void Controller::OnUid(const std::string& uid) {
     queue_.Add(Cat(kBranchPrefix, branch->key()));
   } else if (const PoolPtr pool = cluster_.PoolWithUid(uid)) {
     queue_.AddAfter(Cat(kPoolPrefix, pool->key()), kDebounce);
+  } else if (const BuildPtr build = cluster_.BuildWithUid(uid)) {
+    queue_.Add(Cat(kBuildPrefix, build->key()));
   } else {
     SweepSoon();
   }
@@ -176,6 +207,8 @@ void Controller::EnqueueAll() {
   for (const BranchPtr& branch : cluster_.AllBranches())
     queue_.Add(Cat(kBranchPrefix, branch->key()));
   for (const PoolPtr& pool : cluster_.AllPools()) queue_.Add(Cat(kPoolPrefix, pool->key()));
+  for (const BuildPtr& build : cluster_.AllBuilds()) queue_.Add(Cat(kBuildPrefix, build->key()));
+  queue_.Add(kBuildCacheKey);
   queue_.Add(kSentinelsKey);
   SweepSoon();
 }
@@ -236,6 +269,11 @@ Result<Requeue> Controller::Process(const std::string& key) {
     if (TRY(Sweep(deps_))) requeue = kPollInterval;
   } else if (key == kSentinelsKey) {
     if (TRY(sentinels_.Sync())) requeue = kPollInterval;
+  } else if (key == kBuildCacheKey) {
+    requeue = TRY(CollectBuildCache(cluster_, build_cache_));
+  } else if (key.starts_with(kBuildPrefix)) {
+    const BuildPtr build = cluster_.GetBuild(key.substr(kBuildPrefix.size()));
+    if (build) requeue = TRY(Reconcile(deps_, *build));
   } else if (key == kNodesKey) {
     EnqueueNodes();
   } else if (key.starts_with(kNodePrefix)) {

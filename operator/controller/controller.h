@@ -28,7 +28,8 @@ class Controller {
   void OnSandbox(const SandboxPtr& before, const SandboxPtr& after);
   void OnBranch(const BranchPtr& before, const BranchPtr& after);
   void OnPool(const PoolPtr& before, const PoolPtr& after);
-  // Enqueues the pool that owns it, if any does.
+  void OnBuild(const BuildPtr& before, const BuildPtr& after);
+  // Enqueues the pool or the build that owns it, if any does.
   void OnOwned(const kube::Object& object);
   // Enqueues the object with this UID, or the sweep if there is none.
   void OnUid(const std::string& uid);
@@ -49,6 +50,7 @@ class Controller {
   void Work();
   Result<Requeue> Process(const std::string& key);
 
+  const BuildCacheLimits build_cache_;
   // Shared by the reconciles under way, and held alone to take over.
   SharedMutex reconciling_;
   std::atomic<uint64_t> taken_over_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "operator/build/cache.h"
 #include "operator/nodes/sentinels.h"
 #include "operator/scheduling/quotas.h"
 
@@ -12,6 +13,7 @@ struct Options {
   Quotas::Limits limits = {"unlimited", "unlimited", "unlimited"};
   std::string egress_limit = "unlimited";
   SentinelOptions sentinels;
+  BuildCacheLimits build_cache;
   // How many of one namespace's objects are reconciled at once. A worker spends its time waiting
   // for the API server; slow calls to husks don't take one.
   int workers = 32;

@@ -65,9 +65,7 @@ ConnectResult<> Serve(const Exchange& exchange, const Target& target, agent::Req
   exchange.response.set_chunked_content_provider(
       http::kConnectStreamType,
       [=, encoding = std::move(encoding)](size_t, httplib::DataSink& sink) {
-        const ConnectResult<> ended = Stream(*relay, encoding, interval, sink);
-        const std::string last = http::EncodeEnvelope(
-            ended ? "{}" : Cat(R"({"error":)", EncodeError(ended.error()), "}"), true);
+        const std::string last = EncodeEnd(Stream(*relay, encoding, interval, sink));
         if (!sink.write(last.data(), last.size())) return false;
         sink.done();
         return true;
@@ -97,8 +95,6 @@ kube::Json EncodeDecision(const husk::Decision& decision) {
 ConnectResult<> ServeProcess(const Exchange& exchange) {
   const Target target = TRY(exchange.Authorize());
   const std::string method = exchange.Method();
-  // Its body lasts as long as the input does.
-  if (method == "StreamInput") return Unimplemented("process.Process/StreamInput");
   const std::string body = TRY(exchange.ReadBody());
   agent::Request agent_request = TRY(ParseRequest(method, body, TRY(exchange.User())));
   return Serve(exchange, target, std::move(agent_request), ProcessEncoding(IsStreaming(method)));

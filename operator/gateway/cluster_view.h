@@ -9,8 +9,12 @@
 #include "operator/auth/tokens.h"
 #include "operator/cluster/cluster.h"
 #include "operator/nodes/nodes.h"
+#include "operator/nodes/uploads.h"
 
 namespace ramet::op {
+
+// Agents from this version on have commands' timeouts, files' metadata and metrics.
+inline constexpr uint32_t kFullAgentVersion = 4;
 
 // A husk's cached reports, and its calls that carry users' data.
 using NodeView = std::shared_ptr<const HuskClient>;
@@ -27,6 +31,9 @@ class ClusterView {
   std::vector<NodeView> NodesWithBranch(const std::string& id) const {
     const std::vector<HuskClientPtr> found = nodes_.NodesWithBranch(id);
     return {found.begin(), found.end()};
+  }
+  UploadSite SiteOf(const std::string& ns, const std::string& upload) const {
+    return {nodes_.All(), ns, cluster.NamespaceUid(ns), upload};
   }
 
   const Cluster& cluster;

@@ -19,6 +19,7 @@ constexpr size_t kMaxRequestBytes = size_t{3} << 20;
 constexpr size_t kJsonValueBytes = 128;
 // How soon a silent call notices that its client has gone.
 constexpr std::chrono::seconds kClientCheck{1};
+constexpr std::chrono::milliseconds kKillDelay{100};
 constexpr uint32_t kFirstVersionWithErrands = 3;
 
 struct Host {
@@ -65,6 +66,13 @@ ConnectResult<husk::CallRequest> Prepare(const Target& target, agent::Request ag
         "the sandbox descends from one that an earlier Ramet booted, whose agent has no "
         "terminals, files, ports or logs; start one from its image"};
   }
+  const agent::Errand& errand = agent_request.errand();
+  if ((errand.with_entries() || !errand.attributes().empty()) &&
+      target.agent_version < kFullAgentVersion) {
+    return ConnectError{"unimplemented",
+                        "the sandbox descends from one that release 0.1.0 booted, whose agent has "
+                        "no metadata of files or entries in events; start one from its image"};
+  }
   const Sandbox& sandbox = *target.sandbox;
   if (agent_request.has_start()) {
     const agent::ProcessConfig& config = agent_request.start().config();
@@ -93,7 +101,7 @@ ConnectResult<agent::Response> Relay::Next(const std::function<bool()>& idle) {
     }
     if (!idle()) return ConnectError{"canceled", "the client has gone"};
   }
-  return ConnectError{"deadline_exceeded", "Connect-Timeout-Ms has passed"};
+  return ConnectError{"deadline_exceeded", Cat("Connect-Timeout-Ms has passed", aftermath_)};
 }
 
 ConnectResult<> ClaimConnection(const std::string& ns) {
@@ -127,9 +135,13 @@ ConnectResult<std::string> Exchange::User() const {
                    Header("Authorization"));
 }
 
+std::string Exchange::SandboxUid() const {
+  const std::string uid = Header(http::kSandboxHeader);
+  return uid.empty() ? ParseHost(Header("Host")).uid : uid;
+}
+
 ConnectResult<Target> Exchange::Authorize() const {
-  std::string uid = Header(http::kSandboxHeader);
-  if (uid.empty()) uid = ParseHost(Header("Host")).uid;
+  const std::string uid = SandboxUid();
   if (uid.empty()) return Invalid(Cat(http::kSandboxHeader, " must have a Sandbox's UID"));
   const SandboxPtr sandbox = view.cluster.SandboxWithUid(uid);
   if (!sandbox || sandbox->deleting) {
@@ -141,6 +153,11 @@ ConnectResult<Target> Exchange::Authorize() const {
                         Cat(Port() == kAgentPort ? http::kTokenHeader : http::kTrafficTokenHeader,
                             " must have this sandbox's token")};
   }
+  return Reach(sandbox);
+}
+
+ConnectResult<Target> Exchange::Reach(const SandboxPtr& sandbox) const {
+  const std::string& uid = sandbox->uid;
   TRY(ClaimConnection(sandbox->ns));
   // A client can hear that it is Ready before the cache does, so the husk's word decides.
   const Status& status = sandbox->status;
@@ -194,17 +211,25 @@ ConnectResult<std::string> Exchange::ReadBody() const {
     return ConnectError{"resource_exhausted",
                         "the namespace's requests have their full share of the gateway's memory"};
   }
-  return Invalid("the body must be JSON, whole, uncompressed and of at most 3 MiB");
+  return Invalid("the body must be JSON, whole and of at most 3 MiB");
 }
 
 ConnectResult<std::shared_ptr<Relay>> Exchange::StartCall(const Target& target,
                                                           agent::Request agent_request) const {
-  const husk::CallRequest call = TRY(Prepare(target, std::move(agent_request), Caller()));
   // The protocol allows ten digits.
   const std::chrono::milliseconds timeout(
       std::min<uint64_t>(request.get_header_value_u64("Connect-Timeout-Ms"), 9'999'999'999));
-  return std::make_shared<Relay>(target.node->data().Call(call),
-                                 timeout.count() > 0 ? After(timeout) : kNoDeadline);
+  const Deadline deadline = timeout.count() > 0 ? After(timeout) : kNoDeadline;
+  const char* aftermath = "";
+  if (agent_request.has_start() && timeout.count() > 0) {
+    // A little later, so that the client hears of its timeout and not of a signal.
+    agent_request.mutable_start()->set_timeout_ms((timeout + kKillDelay).count());
+    aftermath = target.agent_version < kFullAgentVersion
+                    ? "; the process runs on, since release 0.1.0 booted this guest"
+                    : ", and the process is killed";
+  }
+  const husk::CallRequest call = TRY(Prepare(target, std::move(agent_request), Caller()));
+  return std::make_shared<Relay>(target.node->data().Call(call), deadline, aftermath);
 }
 
 ConnectResult<std::unique_ptr<AgentStream>> Exchange::OpenStream(const Target& target,

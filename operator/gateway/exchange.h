@@ -23,8 +23,9 @@ struct Target {
 // One request to an agent.
 class Relay {
  public:
-  Relay(std::unique_ptr<AgentCall> call, Deadline deadline)
-      : call_(std::move(call)), deadline_(deadline) {}
+  // `aftermath` goes at the end of the error for a deadline that has passed.
+  Relay(std::unique_ptr<AgentCall> call, Deadline deadline, const char* aftermath)
+      : call_(std::move(call)), deadline_(deadline), aftermath_(aftermath) {}
 
   // Calls `idle` every second, which returns whether the client is still there.
   ConnectResult<agent::Response> Next(const std::function<bool()>& idle);
@@ -32,13 +33,14 @@ class Relay {
  private:
   const std::unique_ptr<AgentCall> call_;
   const Deadline deadline_;
+  const char* const aftermath_;
 };
 
 struct Exchange {
   const ClusterView& view;
   const httplib::Request& request;
   httplib::Response& response;
-  // Null unless it is a POST or a PUT with a body.
+  // Null unless it is a POST, a PUT or a DELETE with a body.
   const httplib::ContentReader* reader = nullptr;
   // The memory that its body takes, which counts as its namespace's.
   mutable std::vector<std::shared_ptr<void>> held;
@@ -53,7 +55,11 @@ struct Exchange {
   ConnectResult<std::string> User() const;
   bool ClientIsConnected() const;
 
+  // The UID that its headers or its host name give, or empty.
+  std::string SandboxUid() const;
   ConnectResult<Target> Authorize() const;
+  // For a request that has proved its right to the sandbox in another way.
+  ConnectResult<Target> Reach(const SandboxPtr& sandbox) const;
   // Only once it has been authorized.
   ConnectResult<std::string> ReadBody() const;
 
@@ -82,6 +88,10 @@ ConnectResult<> ServeBranch(const Exchange& exchange);
 // In files.cc.
 ConnectResult<> ServeDownload(const Exchange& exchange);
 ConnectResult<> ServeUpload(const Exchange& exchange);
+// In input.cc.
+ConnectResult<> ServeInputStream(const Exchange& exchange);
+// In uploads.cc.
+ConnectResult<> ServeBuildUpload(const Exchange& exchange);
 // In tunnels.cc.
 ConnectResult<> ServeErrand(const Exchange& exchange);
 ConnectResult<> ServePort(const Exchange& exchange);

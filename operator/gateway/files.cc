@@ -6,6 +6,7 @@
 
 #include "lib/tree/reader.h"
 #include "operator/gateway/exchange.h"
+#include "operator/gateway/filesystem.h"
 
 namespace ramet::op {
 namespace {
@@ -24,9 +25,55 @@ ConnectResult<agent::Errand> ErrandFor(const Exchange& exchange, agent::Errand::
   return errand;
 }
 
-ConnectResult<Target> Authorize(const Exchange& exchange) {
-  if (exchange.request.has_param("signature")) return Unimplemented("a signed URL");
-  return exchange.Authorize();
+// With one URL for all sandboxes, the SDKs leave out which is meant. Then only its signature tells.
+SandboxPtr FindSigner(const Exchange& exchange, const char* operation) {
+  const auto parameter = [&](const char* name) { return exchange.request.get_param_value(name); };
+  const std::string before =
+      Cat(parameter("path"), ':', operation, ':', parameter("username"), ':');
+  const std::string expiry = parameter("signature_expiration");
+  const std::string after = expiry.empty() ? "" : ":" + expiry;
+  const std::string signature = parameter("signature");
+  const auto has_signed = [&](const SandboxPtr& sandbox) {
+    return sandbox && !sandbox->deleting &&
+           exchange.view.tokens.HasSigned(*sandbox, before, after, signature);
+  };
+  if (const std::string uid = exchange.SandboxUid(); !uid.empty()) {
+    const SandboxPtr named = exchange.view.cluster.SandboxWithUid(uid);
+    return has_signed(named) ? named : nullptr;
+  }
+  // Anybody can ask for this search, so all of them together get one processor.
+  static std::mutex searching;
+  const std::scoped_lock lock(searching);
+  const std::vector<SandboxPtr> all = exchange.view.cluster.All();
+  const auto found = std::ranges::find_if(all, has_signed);
+  return found == all.end() ? nullptr : *found;
+}
+
+ConnectResult<Target> Authorize(const Exchange& exchange, const char* operation) {
+  const httplib::Request& request = exchange.request;
+  if (!request.has_param("signature")) return exchange.Authorize();
+  const SandboxPtr sandbox = FindSigner(exchange, operation);
+  if (!sandbox) return ConnectError{"unauthenticated", "no sandbox has made that signature"};
+  if (request.has_param("signature_expiration"))
+    TRY(CheckExpiry(request.get_param_value("signature_expiration")));
+  // The signature is for one path and one user.
+  if (request.get_param_value("path").empty()) return Invalid("the parameter path is missing");
+  if (TRY(exchange.User()) != request.get_param_value("username"))
+    return ConnectError{"unauthenticated", "the signature is for another user"};
+  return exchange.Reach(sandbox);
+}
+
+// From the headers X-Metadata-<name>.
+void AddAttributes(const httplib::Request& request, agent::Errand& errand) {
+  constexpr std::string_view kPrefix = "x-metadata-";
+  for (const auto& [header, value] : request.headers) {
+    std::string name = header;
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (!name.starts_with(kPrefix)) continue;
+    agent::Attribute& attribute = *errand.add_attributes();
+    attribute.set_name(name.substr(kPrefix.size()));
+    attribute.set_value(value);
+  }
 }
 
 // One file after another.
@@ -36,7 +83,8 @@ class Uploader {
 
   ConnectResult<> Begin(const std::string& path) {
     TRY(End());
-    const agent::Errand errand = TRY(ErrandFor(exchange_, agent::Errand::WRITE, path));
+    agent::Errand errand = TRY(ErrandFor(exchange_, agent::Errand::WRITE, path));
+    AddAttributes(exchange_.request, errand);
     file_ = TRY(exchange_.OpenStream(target_, errand, After(kUploadTimeout)));
     return {};
   }
@@ -57,11 +105,15 @@ class Uploader {
     if (!last) return ToConnectError(last.error());
     if (last->entries().entries_size() != 1)
       return last->has_error() ? ToConnectError(last->error()) : UnexpectedResponse();
-    const std::string path = last->entries().entries(0).path().substr(0, PATH_MAX);
+    const agent::Entry& entry = last->entries().entries(0);
+    const std::string path = entry.path().substr(0, PATH_MAX);
     if (written_.size() >= kMaxFiles)
       return Invalid(Cat("a request takes at most ", kMaxFiles, " files"));
     written_.push_back(
         {{"name", path.substr(path.rfind('/') + 1)}, {"path", path}, {"type", "file"}});
+    // The file system has room for no more, so a guest that reports more is lying.
+    if (!entry.attributes().empty() && entry.ByteSizeLong() < kMaxEntryBytes)
+      written_.back()["metadata"] = EncodeAttributes(entry);
     return {};
   }
 
@@ -69,6 +121,7 @@ class Uploader {
 
  private:
   static constexpr size_t kMaxFiles = 10'000;
+  static constexpr size_t kMaxEntryBytes = 12'288;
 
   const Exchange& exchange_;
   const Target& target_;
@@ -80,7 +133,7 @@ class Uploader {
 }  // namespace
 
 ConnectResult<> ServeDownload(const Exchange& exchange) {
-  const Target target = TRY(Authorize(exchange));
+  const Target target = TRY(Authorize(exchange, "read"));
   agent::Request agent_request;
   *agent_request.mutable_errand() =
       TRY(ErrandFor(exchange, agent::Errand::READ, exchange.request.get_param_value("path")));
@@ -99,8 +152,7 @@ ConnectResult<> ServeDownload(const Exchange& exchange) {
 }
 
 ConnectResult<> ServeUpload(const Exchange& exchange) {
-  const Target target = TRY(Authorize(exchange));
-  if (exchange.request.has_header("Content-Encoding")) return Unimplemented("a compressed upload");
+  const Target target = TRY(Authorize(exchange, "write"));
   ClientConnection::Current().AllowAnyBody();
   const std::string path = exchange.request.get_param_value("path");
   Uploader upload(exchange, target);

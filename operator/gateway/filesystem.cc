@@ -38,7 +38,8 @@ Json EncodeEntry(const agent::Entry& entry) {
             {"owner", entry.owner()},
             {"group", entry.group()},
             {"modifiedTime", kube::FormatMicroTime(modified)}};
-  if (S_ISLNK(mode)) json["symlinkTarget"] = entry.link();
+  if (!entry.link().empty()) json["symlinkTarget"] = entry.link();
+  if (!entry.attributes().empty()) json["metadata"] = EncodeAttributes(entry);
   return json;
 }
 
@@ -48,6 +49,7 @@ Json EncodeChanges(const agent::Changes& changes) {
     if (!agent::Changes::Change::Kind_IsValid(change.kind())) continue;
     events.push_back({{"name", change.path()},
                       {"type", "EVENT_TYPE_" + agent::Changes::Change::Kind_Name(change.kind())}});
+    if (change.has_entry()) events.back()["entry"] = EncodeEntry(change.entry());
   }
   return events;
 }
@@ -68,6 +70,12 @@ ConnectResult<Json> EncodeReply(Errand::Kind kind, const agent::Response& respon
 }
 
 }  // namespace
+
+Json EncodeAttributes(const agent::Entry& entry) {
+  Json metadata = Json::object();
+  for (const agent::Attribute& each : entry.attributes()) metadata[each.name()] = each.value();
+  return metadata;
+}
 
 ConnectResult<agent::Request> ParseFileRequest(std::string_view method, std::string_view body,
                                                const std::string& user) {
@@ -93,6 +101,7 @@ ConnectResult<agent::Request> ParseFileRequest(std::string_view method, std::str
   errand.set_other(TRY(Text(At(json, {"destination"}), "destination")));
   const int64_t depth =
       kube::BoolAt(json, {"recursive"}) ? kMaxDepth : kube::IntegerAt(json, {"depth"});
+  errand.set_with_entries(kube::BoolAt(json, {"includeEntry"}));
   errand.set_number(std::clamp<int64_t>(depth, 1, kMaxDepth));
   if (errand.kind() == Errand::POLL_WATCHER || errand.kind() == Errand::STOP_WATCHER) {
     errand.set_number(

@@ -17,4 +17,7 @@ ConnectResult<agent::Request> ParseFileRequest(std::string_view method, std::str
 ConnectResult<std::vector<std::string>> EncodeFileResponse(agent::Errand::Kind kind,
                                                            const agent::Response& response);
 
+// The file's metadata, as an object.
+kube::Json EncodeAttributes(const agent::Entry& entry);
+
 }  // namespace ramet::op

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/base/text.h"
 #include "operator/gateway/exchange.h"
 
 namespace ramet::op {
@@ -11,11 +12,16 @@ namespace {
 
 // No route of the gateway's own is longer, and httplib matches them with a recursive regex.
 constexpr size_t kMaxPathBytes = 512;
+constexpr std::array<std::string_view, 3> kMethodsWithBodies{"POST", "PUT", "DELETE"};
 
 ConnectResult<> ServeHealth(const Exchange& exchange) {
   TRY(exchange.Authorize());
   exchange.Reply("", 204);
   return {};
+}
+
+std::string EncodeHttpError(const Error& error) {
+  return kube::Serialize({{"code", error.code}, {"message", error.message}});
 }
 
 // Its keys and values are escaped twice over, and then once more as a parameter.
@@ -29,16 +35,31 @@ Labels ParseMetadata(const std::string& text) {
   return metadata;
 }
 
+// It is split before it is decoded, since a template's name can have a slash.
+std::vector<std::string> SegmentsOf(std::string_view target) {
+  std::vector<std::string> segments;
+  for (const std::string_view each : Split(target.substr(0, target.find('?')), '/')) {
+    if (!each.empty()) segments.push_back(httplib::decode_path_component(std::string(each)));
+  }
+  return segments;
+}
+
 Result<e2b::Reply> CallApi(const Exchange& exchange, const e2b::Api* api) {
   if (api == nullptr) return Error{"E2B's API is turned off; set the chart's e2b.enabled", 501};
   const httplib::Request& request = exchange.request;
   e2b::Call call{.method = request.method,
                  .path = request.path,
-                 .query = {request.params.begin(), request.params.end()},
+                 .segments = SegmentsOf(request.target),
+                 .origin = Cat(exchange.Header("X-Forwarded-Proto") == "https" ? "https" : "http",
+                               "://", exchange.Header("Host")),
                  .metadata = ParseMetadata(request.get_param_value("metadata")),
                  .idempotency_key = exchange.Header("Idempotency-Key"),
                  .caller = exchange.Caller(),
                  .client_is_connected = [&] { return exchange.ClientIsConnected(); }};
+  // A list can come as one parameter with commas, or as several.
+  for (const auto& [name, value] : request.params) {
+    if (const auto [it, added] = call.query.emplace(name, value); !added) it->second += "," + value;
+  }
   TRY(api->Authenticate(exchange.Header("X-API-Key"), call));
   const ConnectResult<> claimed = ClaimConnection(call.ns);
   const ConnectResult<std::string> body = claimed ? exchange.ReadBody() : claimed.error();
@@ -55,7 +76,7 @@ void ServeApi(const Exchange& exchange, const e2b::Api* api) {
   const int status = reply.error().code >= 400 ? reply.error().code : 500;
   // The SDKs would otherwise repeat some, and so perhaps a capture.
   exchange.response.set_header("Should-Retry", "false");
-  exchange.Reply(kube::Serialize({{"code", status}, {"message", reply.error().message}}), status);
+  exchange.Reply(EncodeHttpError({reply.error().message, status}), status);
 }
 
 ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
@@ -64,7 +85,10 @@ ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
       {"GET /health", ServeHealth},
       {"GET /files", ServeDownload},
       {"POST /files", ServeUpload},
+      {"PUT /uploads/", ServeBuildUpload},
+      {"POST /uploads/", ServeBuildUpload},
       {"POST /process.Process/", ServeProcess},
+      {"POST /process.Process/StreamInput", ServeInputStream},
       {"POST /filesystem.Filesystem/", ServeFilesystem},
       {"POST /ramet.Branch/", ServeBranch},
       {"POST /ramet.Sandbox/Decisions", ServeDecisions},
@@ -93,16 +117,24 @@ ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
 Error ServeGateway(const ClusterView& view, const e2b::Api* api, const std::string& address) {
   const auto serve = [api](const Exchange& exchange) {
     const ConnectResult<> served = Route(exchange, api);
-    if (!served) exchange.Reply(EncodeError(served.error()), HttpStatus(served.error()));
+    if (served) return;
+    const int status = HttpStatus(served.error());
+    // Whoever holds a signed URL knows nothing of Connect.
+    exchange.Reply(exchange.request.has_param("signature")
+                       ? EncodeHttpError({served.error().message, status})
+                       : EncodeError(served.error()),
+                   status);
   };
   return ServeHttp(address, [&](httplib::Server& server) {
     server.set_pre_routing_handler(
         [&](const httplib::Request& request, httplib::Response& response) {
+          // httplib would compress each small reply for a client that offers to take that.
+          const_cast<httplib::Request&>(request).headers.erase("Accept-Encoding");
           const Exchange exchange{view, request, response};
           const bool has_body = request.get_header_value_u64("Content-Length") > 0 ||
                                 request.has_header("Transfer-Encoding");
           // Only a route's handler is given a body to read.
-          if ((request.method == "POST" || request.method == "PUT") && has_body &&
+          if (std::ranges::count(kMethodsWithBodies, request.method) > 0 && has_body &&
               exchange.Port() == kAgentPort && request.path.size() <= kMaxPathBytes) {
             return httplib::Server::HandlerResponse::Unhandled;
           }
@@ -115,6 +147,7 @@ Error ServeGateway(const ClusterView& view, const e2b::Api* api, const std::stri
     };
     server.Post(".*", serve_with_body);
     server.Put(".*", serve_with_body);
+    server.Delete(".*", serve_with_body);
   });
 }
 

@@ -63,7 +63,6 @@ ConnectResult<> ParseStart(const Json& body, const std::string& user, agent::Sta
 }
 
 ConnectResult<> ParseInput(const Json& body, agent::Input& input) {
-  input.set_pid(TRY(Pid(body)));
   const char* field = At(body, {"input", "pty"}).is_null() ? "stdin" : "pty";
   const std::string encoded = TRY(Text(At(body, {"input", field}), Cat("input.", field)));
   input.set_data(TRY(OrInvalid(http::DecodeBase64(encoded), Cat("input.", field))));
@@ -116,6 +115,7 @@ ConnectResult<agent::Request> ParseRequest(std::string_view method, std::string_
   } else if (method == "List") {
     request.mutable_list();
   } else if (method == "SendInput") {
+    request.mutable_input()->set_pid(TRY(Pid(json)));
     TRY(ParseInput(json, *request.mutable_input()));
   } else if (method == "Update") {
     request.mutable_resize()->set_pid(TRY(Pid(json)));
@@ -127,6 +127,14 @@ ConnectResult<agent::Request> ParseRequest(std::string_view method, std::string_
     request.mutable_signal()->set_number(TRY(SignalNumber(At(json, {"signal"}))));
   }
   return request;
+}
+
+ConnectResult<> ParseInputEvent(std::string_view payload, agent::Input& input) {
+  const Json json = TRY(ParseBody(payload, /*streaming=*/false));
+  input.clear_data();
+  if (input.pid() != 0) return ParseInput(At(json, {"data"}), input);
+  input.set_pid(TRY(Pid(At(json, {"start"}))));
+  return {};
 }
 
 ConnectResult<std::string> EncodeResponse(const agent::Response& response, bool streaming) {

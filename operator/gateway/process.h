@@ -11,6 +11,9 @@ bool IsStreaming(std::string_view method);
 ConnectResult<agent::Request> ParseRequest(std::string_view method, std::string_view body,
                                            const std::string& user);
 
+// One message of StreamInput. The first sets the input's pid, and later ones its data.
+ConnectResult<> ParseInputEvent(std::string_view payload, agent::Input& input);
+
 // The JSON for a response of the agent's, which is untrusted: an event if `streaming`.
 ConnectResult<std::string> EncodeResponse(const agent::Response& response, bool streaming);
 

@@ -6,8 +6,11 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "lib/base/text.h"
+#include "lib/base/time.h"
 #include "lib/http/base64.h"
 #include "lib/http/connect.h"
+#include "lib/kube/values.h"
 
 namespace ramet::op {
 
@@ -32,6 +35,11 @@ int HttpStatus(const ConnectError& error) {
 
 std::string EncodeError(const ConnectError& error) {
   return kube::Serialize({{"code", error.code}, {"message", error.message}});
+}
+
+std::string EncodeEnd(const ConnectResult<>& ended) {
+  return http::EncodeEnvelope(ended ? "{}" : Cat(R"({"error":)", EncodeError(ended.error()), "}"),
+                              /*last=*/true);
 }
 
 ConnectError ToConnectError(const agent::Error& error) {
@@ -79,6 +87,12 @@ ConnectResult<Json> ParseBody(std::string_view body, bool streaming) {
   Json json = TRY(OrInvalid(kube::ParseJson(body), "the request"));
   if (!json.is_object()) return Invalid("the request must be a JSON object");
   return json;
+}
+
+ConnectResult<> CheckExpiry(std::string_view seconds) {
+  const std::optional<uint32_t> end = ParseDecimal(seconds);
+  if (end && WallClock::now() < kube::Time(std::chrono::seconds(*end))) return {};
+  return ConnectError{"unauthenticated", "signature is already expired"};
 }
 
 ConnectResult<std::string> ParseUser(std::string_view ramet_user, std::string_view authorization) {

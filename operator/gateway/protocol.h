@@ -39,6 +39,8 @@ ConnectResult<T> OrInvalid(Result<T> result, std::string_view what) {
 int HttpStatus(const ConnectError& error);
 // {"code": ..., "message": ...}
 std::string EncodeError(const ConnectError& error);
+// The last envelope of a stream.
+std::string EncodeEnd(const ConnectResult<>& ended);
 ConnectError ToConnectError(const agent::Error& error);
 // For a call to a husk.
 ConnectError ToConnectError(const Error& error);
@@ -47,6 +49,8 @@ ConnectError ToConnectError(const Error& error);
 ConnectResult<std::string> Text(const kube::Json& json, std::string_view what);
 // The body of a streaming method is one envelope.
 ConnectResult<kube::Json> ParseBody(std::string_view body, bool streaming);
+// For a signature that is good until that many seconds after 1970.
+ConnectResult<> CheckExpiry(std::string_view seconds);
 // The guest user that these two headers ask for, or empty for the image's.
 ConnectResult<std::string> ParseUser(std::string_view ramet_user, std::string_view authorization);
 

@@ -19,6 +19,7 @@ constexpr size_t kMaxHeldBytes = size_t{256} << 20;
 constexpr size_t kMaxHeaderBytes = size_t{64} << 10;
 constexpr size_t kMaxBodyBytes = size_t{8} << 20;
 constexpr auto kReadTimeout = 30s;
+constexpr auto kLongestPause = 24h;
 // How long a client can leave output unread, as a pager does.
 constexpr auto kWriteTimeout = 1h;
 // Longer than the API server's proxy keeps an idle connection, so that it never sends on one that
@@ -46,12 +47,14 @@ class Socket final : public httplib::Stream, public ClientConnection {
     entry_.Release();
     headers_.clear();
     allowance_ = kMaxBodyBytes;
+    read_timeout_ = kReadTimeout;
     return !hijacked_ && (is_readable() || Poll(fd_, POLLIN, After(kIdleTimeout)));
   }
 
   bool Claim(const std::string& ns) override { return entry_.Claim(ns); }
   std::shared_ptr<void> Hold(size_t bytes) override { return memory_.TryTake(entry_.ns(), bytes); }
   void AllowAnyBody() override { allowance_ = SIZE_MAX; }
+  void AllowPauses() override { read_timeout_ = kLongestPause; }
   std::string Hijack() override {
     hijacked_ = true;
     return headers_;
@@ -69,7 +72,7 @@ class Socket final : public httplib::Stream, public ClientConnection {
 
   bool is_readable() const override { return !unread_.empty(); }
   bool wait_readable() const override {
-    return is_readable() || Poll(fd_, POLLIN, After(kReadTimeout));
+    return is_readable() || Poll(fd_, POLLIN, After(read_timeout_));
   }
   bool wait_writable() const override {
     return static_cast<bool>(Poll(fd_, POLLOUT, After(kWriteTimeout)));
@@ -80,7 +83,7 @@ class Socket final : public httplib::Stream, public ClientConnection {
     const bool in_headers = !headers_.ends_with("\r\n\r\n");
     if (hijacked_ || allowance_ == 0 || (in_headers && headers_.size() >= kMaxHeaderBytes))
       return -1;
-    const std::string_view bytes = Take(std::min(size, allowance_), After(kReadTimeout));
+    const std::string_view bytes = Take(std::min(size, allowance_), After(read_timeout_));
     // httplib would take a plain end for that of a body, and so part of a file for all of it.
     if (bytes.empty()) return -1;
     allowance_ -= bytes.size();
@@ -117,6 +120,7 @@ class Socket final : public httplib::Stream, public ClientConnection {
   std::string_view unread_;
   std::string headers_;
   size_t allowance_ = 0;
+  Clock::duration read_timeout_ = kReadTimeout;
   bool hijacked_ = false;
 };
 

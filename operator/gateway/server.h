@@ -33,6 +33,8 @@ class ClientConnection {
   virtual std::shared_ptr<void> Hold(size_t bytes) = 0;
   // Otherwise the connection ends once a request has run to a few MiB.
   virtual void AllowAnyBody() = 0;
+  // Otherwise it ends if the body stands still for half a minute.
+  virtual void AllowPauses() = 0;
   // The server then neither answers this request nor reads another. Returns its headers, as they
   // came.
   virtual std::string Hijack() = 0;

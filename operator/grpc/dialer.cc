@@ -241,6 +241,12 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
   Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request) override {
     return Unary(&Stub::WriteBlob, request, {After(kLongCallTimeout)});
   }
+  Result<husk::Empty> WriteUpload(const husk::WriteUploadRequest& request) override {
+    return Unary(&Stub::WriteUpload, request, {After(kLongCallTimeout)});
+  }
+  Result<husk::Chunk> ReadUpload(const husk::ReadUploadRequest& request) override {
+    return Unary(&Stub::ReadUpload, request, {After(kShortCallTimeout)});
+  }
 
  private:
   template <typename Request, typename Reply>

@@ -28,6 +28,8 @@ class HuskData {
   virtual Result<husk::Difference> Diff(const husk::DiffRequest& request) = 0;
   virtual Result<husk::Chunk> ReadBlob(const husk::ReadBlobRequest& request) = 0;
   virtual Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request) = 0;
+  virtual Result<husk::Empty> WriteUpload(const husk::WriteUploadRequest& request) = 0;
+  virtual Result<husk::Chunk> ReadUpload(const husk::ReadUploadRequest& request) = 0;
 };
 
 struct HuskConnection {

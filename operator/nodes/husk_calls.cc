@@ -176,4 +176,13 @@ void HuskClient::DeleteBranch(const husk::Ref& ref) {
       [state = state_.get(), id = ref.id()] { return !state->branches.contains(id); });
 }
 
+Result<agent::Response> HuskClient::AskAgent(const husk::Ref& vm, agent::Request request) const {
+  husk::CallRequest call;
+  *call.mutable_ref() = vm;
+  *call.mutable_request() = std::move(request);
+  std::optional<agent::Response> response = TRY(data().Call(call)->Next(After(kShortCallTimeout)));
+  if (!response) return Error{"the guest's agent did not answer in time", ETIMEDOUT};
+  return *std::move(response);
+}
+
 }  // namespace ramet::op

@@ -91,8 +91,10 @@ class HuskClient {
   void WaitUntilConnected(Deadline deadline) const;
   // Counts as disconnected at once, and watches anew, under the term that the hook gives then.
   void Reconnect();
-  // For the gateway. Only of a node that has been connected.
+  // For the gateway and builds. Only of a node that has been connected.
   HuskData& data() const;
+  // A request to a running guest's agent that has one answer, which may be an error of its own.
+  Result<agent::Response> AskAgent(const husk::Ref& vm, agent::Request request) const;
 
   // Reads of the cache. Each Find gives null if there is none.
   Cached<ObservedVm> FindVm(const std::string& id) const;

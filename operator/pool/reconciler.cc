@@ -55,7 +55,10 @@ Result<> DeleteOldTemplates(PoolContext& ctx, const std::string& name, bool buil
 Outcome RunSteps(PoolContext& ctx) {
   const Pool& pool = ctx.pool;
   PoolStatus& status = ctx.status;
-  const std::string name = TemplateName(pool);
+  const std::optional<Named>& from = pool.builder.source.from_build;
+  const BuildPtr build =
+      from ? ctx.deps.cluster.GetBuild(kube::KeyOf(pool.ns, from->name)) : nullptr;
+  const std::string name = TemplateName(pool, build ? build->status.branch : "");
   const Step<BranchPtr> built = EnsureTemplate(ctx, name);
   TRY(DeleteOldTemplates(ctx, name, static_cast<bool>(built)));
 

@@ -77,7 +77,7 @@ Outcome ForkPointLost(std::string_view cause) {
 
 Step<> EnsureForkPoint(SandboxContext& ctx) {
   if (ctx.status.fork_snapshot_taken) return {};
-  if (ctx.sandbox.spec.source.from_branch) return PinBranch(ctx);
+  if (ctx.sandbox.spec.source.is_branch()) return PinBranch(ctx);
   for (const HuskClientPtr& node : ctx.deps.nodes.All()) {
     if (const auto fork_point = node->FindForkPoint(ctx.sandbox.uid))
       return AdoptForkPoint(ctx, *node, *fork_point);

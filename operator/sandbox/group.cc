@@ -137,7 +137,7 @@ Result<> PropagateNetwork(SandboxContext& ctx) {
 void CheckRetention(SandboxContext& ctx) {
   Status& status = ctx.status;
   const Spec& spec = ctx.sandbox.spec;
-  if (!status.fork_point || status.ready_time.empty() || spec.source.from_branch) return;
+  if (!status.fork_point || status.ready_time.empty() || spec.source.is_branch()) return;
   if (status.scale_up ? !status.scale_up->failure : spec.replicas > status.observed_replicas)
     return;
   status.fork_point->released |=

@@ -159,7 +159,7 @@ Step<bool> Launch(SandboxContext& ctx) {
     }
   }
   const bool absent = !node;
-  if (source.from_pool || (source.from_branch && !absent && !sandbox.claims_to_be_child())) {
+  if (source.from_pool || (source.is_branch() && !absent && !sandbox.claims_to_be_child())) {
     // Until it has a VM, a claim goes by whichever template its pool has. Once there is a VM, it
     // doesn't matter if the Branch has gone.
     const Step<> pinned = PinBranch(ctx);

@@ -131,7 +131,7 @@ void RecordEvents(const SandboxContext& ctx, const Verdict& verdict) {
   };
   if (after.fork_point && !before.fork_point) {
     const Source& from = sandbox.spec.source;
-    const std::string source = from.from_sandbox.value_or(from.from_branch.value_or(Named{})).name;
+    const std::string source = from.from_sandbox.value_or(Named{after.branch}).name;
     if (from.from_sandbox) {
       record(false, "Forked",
              Cat("Captured ", source, " in a pause of ", after.fork_point->pause, "."));

@@ -5,8 +5,6 @@
 namespace ramet::op {
 namespace {
 
-constexpr const char* kResizePending = "ResizePending";
-
 // Memory grows in steps, so a machine may have more than it was once asked for.
 Step<> CheckNotSmaller(const husk::Size& size, const husk::Shape& shape) {
   const auto refuse = [](const char* field, const std::string& has) {

@@ -14,6 +14,7 @@
 #include "lib/base/text.h"
 #include "lib/kube/values.h"
 #include "lib/log/log.h"
+#include "shim/husk/disk/uploads.h"
 #include "shim/husk/linux/linux_host.h"
 #include "shim/husk/node/node.h"
 #include "shim/husk/rpc/announce.h"
@@ -181,7 +182,8 @@ Result<> RunNode(Flags flags) {
   flags.announce.on_renewed = std::bind_front(&Node::OnLeaseRenewed, &node);
   TRY(node.deps().metrics.Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
   std::unique_ptr<Announcer> announcer;
-  return Serve(node, flags.listen, flags.node.tls_directory, [&]() -> Result<> {
+  Uploads uploads(flags.node.uploads_directory(), flags.node.store_floor_bytes());
+  return Serve(node, uploads, flags.listen, flags.node.tls_directory, [&]() -> Result<> {
     announcer = TRY(Announcer::Start(flags.announce));
     LogInfo("serving at ", flags.listen);
     return {};

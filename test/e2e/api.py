@@ -22,6 +22,7 @@ _COLLECTIONS = {
     "event": "/api/v1/namespaces/{}/events",
     "pod": "/api/v1/namespaces/{}/pods",
     "sandbox": "/apis/ramet.dev/v1/namespaces/{}/sandboxes",
+    "templatebuild": "/apis/ramet.dev/v1/namespaces/{}/templatebuilds",
     "sandboxpool": "/apis/ramet.dev/v1/namespaces/{}/sandboxpools",
     "secret": "/api/v1/namespaces/{}/secrets",
 }

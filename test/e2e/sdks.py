@@ -5,11 +5,11 @@ from pathlib import Path
 
 import lab
 from ramet_lab import layout
-from sandboxes import Pool
+from sandboxes import Pool, manifest
 
 CLIENTS = layout.CACHE / "clients"
 SCRIPTS = Path(__file__).with_name("clients")
-TEMPLATE = "code-interpreter-v1"
+TEMPLATE = "plain"
 
 
 def make_key(namespace):
@@ -21,7 +21,14 @@ def make_key(namespace):
 
 
 def make_template(namespace):
-    namespace.kubectl("apply", "-f", layout.CHECKOUT / "examples/code-interpreter")
+    template = {
+        "image": lab.PYTHON,
+        "command": ["python3", "-m", "http.server", "--bind=127.0.0.1", "49999"],
+        "readiness": {"tcpSocket": {"port": 49999}},
+    }
+    namespace.apply(
+        manifest(TEMPLATE, {"replicas": 2, "template": template}) | {"kind": "SandboxPool"}
+    )
     Pool(namespace, TEMPLATE).wait_ready()
 
 

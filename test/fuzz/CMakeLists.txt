@@ -14,6 +14,7 @@ file(GLOB saved ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/blobs/sha256/*
 
 ramet_fuzzer(agent 20000 DEPS agent_base husk_sandbox op_gateway)
 ramet_fuzzer(devices 20000 DEPS vmm protobuf-lite)
+ramet_fuzzer(dockerfile 5000 DEPS dockerfile SEEDS ${PROJECT_SOURCE_DIR}/test/unit/cli/every.Dockerfile)
 ramet_fuzzer(gateway 20000 DEPS op_gateway)
 ramet_fuzzer(json 10000 DEPS base)
 ramet_fuzzer(network 50000 DEPS husk_proxy)

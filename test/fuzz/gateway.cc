@@ -1,6 +1,9 @@
 // Requests to the gateway, and what a guest's server answers through it.
+#include <nlohmann/json.hpp>
+
 #include "lib/http/base64.h"
 #include "lib/http/connect.h"
+#include "operator/gateway/e2b/templates.h"
 #include "operator/gateway/filesystem.h"
 #include "operator/gateway/headers.h"
 #include "operator/gateway/process.h"
@@ -12,6 +15,10 @@ void Fuzz(const std::string& bytes) {
   Require(Must(http::DecodeBase64(http::EncodeBase64(bytes))) == bytes);
   if (const auto user = op::ParseUser("", "Basic " + bytes)) Require(IsPlainText(*user));
   (void)op::ParseRequest("Start", bytes, "");
+  agent::Input input;
+  for (int i = 0; i < 2; ++i) (void)op::ParseInputEvent(bytes, input);
+  if (const auto json = kube::ParseJson(Cat(R"({"steps":[{"type":"ENV","args":[)", bytes, "]}]}")))
+    (void)op::e2b::ParseRecipe(*json);
   (void)op::ParseFileRequest("Move", bytes, "");
   const auto answer = op::ResponseFilter(/*upgrade=*/false).Filter("HTTP/1.1 " + bytes);
   if (answer && !answer->empty())

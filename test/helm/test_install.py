@@ -84,6 +84,7 @@ def test_the_examples_pass_for_somebody_who_may_edit_one_namespace(team, tmp_pat
         Sandbox(team, "allowed").wait_ready()
         Sandbox(team, "refused").wait_reason("SecretInheritanceDenied")
 
+        assert may("patch", "templatebuilds", "-n", team.name)
         assert not may("create", "sandboxes", "-n", "default")
         assert not may("update", "sandboxes", "--subresource=status", "-n", team.name)
         assert not may("get", "secrets", *SYSTEM)
@@ -203,9 +204,12 @@ def test_e2bs_sdk_works_over_tls_through_the_ingress(team, tmp_path):
         "--entryPoints.tls.http.tls",
     ):
         sdks.make_template(team)
-        check = sdks.command(url, api_key, "python", "-B", sdks.SCRIPTS / "e2b_calls.py", "ports")
-        assert sdks.run(*client, *check) == "passed\n"
-    team.kubectl("delete", "sandboxes", "-l", "ramet.dev/e2b")
+        # The Ingress sends each request to the other replica.
+        for case in "ports", "templates":
+            check = sdks.command(url, api_key, "python", "-B", sdks.SCRIPTS / "e2b_calls.py", case)
+            assert sdks.run(*client, *check) == "passed\n"
+    team.kubectl("delete", "sandboxes,templatebuilds", "-l", "ramet.dev/e2b")
+    team.kubectl("delete", "branches", "-l", "ramet.dev/build-step")
     team.kubectl("delete", "sandboxpool", sdks.TEMPLATE)
     lab.run("kubectl", "delete", *SYSTEM, "secret", "wildcard")
 
@@ -234,4 +238,4 @@ def test_an_uninstall_leaves_a_clean_node_and_nothing_stuck(team, counter):
         assert (ready["status"], ready["reason"]) == ("False", "Uninstalled")
     assert lab.run("kubectl", "get", "pods,secrets,leases", *SYSTEM, "-oname").stdout == ""
     lab.run("kubectl", "delete", "namespace", team.name, layout.SYSTEM_NAMESPACE, "--timeout=120s")
-    assert lab.run("kubectl", "get", "crds", "-oname").stdout.count(".ramet.dev") == 3
+    assert lab.run("kubectl", "get", "crds", "-oname").stdout.count(".ramet.dev") == 4

@@ -32,6 +32,8 @@ spec:
             - --max-memory={{ include "ramet.quantity" .Values.limits.memory }}
             - {{ printf "--max-egress=%s" (default "unlimited" .Values.limits.egress) | quote }}
             - --drain-timeout={{ .Values.drainTimeout }}
+            - --build-cache-age={{ .Values.buildCache.age }}
+            - --build-cache-size={{ include "ramet.quantity" .Values.buildCache.size }}
             - --sentinel-image={{ include "ramet.image" (list . "operator") }}
             {{- with .Values.husk.priorityClassName }}
             - {{ printf "--sentinel-priority-class=%s" . | quote }}

@@ -11,11 +11,11 @@ metadata:
     {{- include "ramet.labels" (list . "operator") | nindent 4 }}
 rules:
   - apiGroups: [ramet.dev]
-    resources: [sandboxes, branches, sandboxpools]
+    resources: [sandboxes, branches, sandboxpools, templatebuilds]
     verbs: [list, watch]
-  # Groups' children, pools' builders and templates, and what E2B's API is asked for. Finalizers are patched.
+  # Groups' children, builders and what they save, and what E2B's API is asked for. Finalizers are patched.
   - apiGroups: [ramet.dev]
-    resources: [sandboxes, branches]
+    resources: [sandboxes, branches, templatebuilds]
     verbs: [get, create, patch, delete]
   # Naming an object as a blocking owner can need the right to its finalizers.
   - apiGroups: [ramet.dev]
@@ -26,6 +26,8 @@ rules:
       - branches/finalizers
       - sandboxpools/status
       - sandboxpools/finalizers
+      - templatebuilds/status
+      - templatebuilds/finalizers
     verbs: [update]
   # It reads those that a spec names, and makes and watches tokens, keys and authorities.
   - apiGroups: [""]

@@ -7,7 +7,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ramet.dev]
-    resources: [sandboxes, sandboxes/scale, branches, sandboxpools, sandboxpools/scale]
+    resources: [sandboxes, sandboxes/scale, branches, sandboxpools, sandboxpools/scale, templatebuilds]
     verbs: [get, list, watch]
 ---
 # It leaves out status, which the operator trusts.
@@ -21,7 +21,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [ramet.dev]
-    resources: [sandboxes, branches, sandboxpools]
+    resources: [sandboxes, branches, sandboxpools, templatebuilds]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [ramet.dev]
     resources: [sandboxes/scale, sandboxpools/scale]

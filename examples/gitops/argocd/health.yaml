@@ -27,3 +27,4 @@ data:
     return {status = status, message = ready.reason .. ": " .. ready.message}
   resource.customizations.health.ramet.dev_Branch: *health
   resource.customizations.health.ramet.dev_SandboxPool: *health
+  resource.customizations.health.ramet.dev_TemplateBuild: *health

@@ -24,6 +24,18 @@ void KeepAlive(int socket) {
   httplib::set_socket_opt(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
 }
 
+Result<> SetBody(const Request& request, httplib::Request& message) {
+  message.body = request.body;
+  if (request.body_file.empty()) return {};
+  const auto file = std::make_shared<httplib::detail::mmap>(request.body_file.c_str());
+  if (!file->is_open()) return Errno("read ", request.body_file);
+  message.content_length_ = file->size();
+  message.content_provider_ = [file](size_t offset, size_t size, httplib::DataSink& sink) {
+    return sink.write(file->data() + offset, std::min<size_t>(size, 1 << 20));
+  };
+  return {};
+}
+
 Result<> Receive(const Request& request, std::string_view bytes, Reply& reply) {
   const bool success = reply.status / 100 == 2;
   if (success && request.receive) return request.receive(bytes);
@@ -75,7 +87,7 @@ class HttpConnection : public Connection {
     message.method = request.method;
     message.path = url_.path + request.path;
     message.headers.insert(request.headers.begin(), request.headers.end());
-    message.body = request.body;
+    TRY(SetBody(request, message));
     message.response_handler = [&](const httplib::Response& response) {
       reply.status = response.status;
       upgraded = request.upgrade_to >= 0 && reply.status == httplib::SwitchingProtocol_101;

@@ -1,10 +1,12 @@
 #include "operator/gateway/e2b/api.h"
 
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "lib/base/log.h"
 #include "lib/base/sha256.h"
-#include "operator/gateway/e2b/context.h"
+#include "lib/base/text.h"
+#include "operator/gateway/e2b/templates.h"
 
 namespace ramet::op::e2b {
 namespace {
@@ -18,13 +20,22 @@ std::string Trimmed(std::string text) {
   return text.erase(text.find_last_not_of(kSpace) + 1);
 }
 
-// "/v2/sandboxes/abc/fork" is "/sandboxes/*/fork", with the id "abc".
-std::pair<std::string, std::string> SplitPath(std::string path) {
-  if (path.starts_with("/v2/")) path.erase(0, 3);
-  const size_t slash = path.find('/', 1);
-  if (slash == std::string::npos) return {path, ""};
-  const std::string id = path.substr(slash + 1, path.find('/', slash + 1) - slash - 1);
-  return {path.replace(slash + 1, id.size(), "*"), id};
+// Where a route has a star, it takes any segment, and puts that in `ids`.
+bool Fits(std::string_view route, const Call& call, std::vector<std::string>& ids) {
+  std::span<const std::string> segments = call.segments;
+  if (!segments.empty() && (segments[0] == "v2" || segments[0] == "v3"))
+    segments = segments.subspan(1);
+  const std::vector<std::string_view> parts = Split(route, '/');
+  if (parts[0] != call.method || parts.size() != segments.size() + 1) return false;
+  ids.clear();
+  for (size_t i = 0; i < segments.size(); ++i) {
+    if (parts[i + 1] == "*") {
+      ids.push_back(segments[i]);
+    } else if (parts[i + 1] != segments[i]) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -64,10 +75,12 @@ Result<> Api::Authenticate(const std::string& key, Call& call) const {
 }
 
 Result<Reply> Api::Serve(const Call& call, const std::string& body) const {
-  static const std::map<std::string, Result<Reply> (*)(const Context&)> kRoutes = {
+  // The first that fits.
+  static constexpr std::pair<std::string_view, Result<Reply> (*)(const Context&)> kRoutes[] = {
       {"POST /sandboxes", Create},
       {"GET /sandboxes", List},
       {"GET /sandboxes/*", Describe},
+      {"GET /sandboxes/*/metrics", Metrics},
       {"DELETE /sandboxes/*", Kill},
       {"POST /sandboxes/*/connect", Connect},
       {"POST /sandboxes/*/fork", Fork},
@@ -76,16 +89,29 @@ Result<Reply> Api::Serve(const Call& call, const std::string& body) const {
       {"POST /sandboxes/*/timeout", SetTimeout},
       {"POST /sandboxes/*/snapshots", MakeSnapshot},
       {"GET /snapshots", ListSnapshots},
-      {"DELETE /templates/*", DeleteSnapshot}};
-  const auto [pattern, id] = SplitPath(call.path);
-  const auto route = kRoutes.find(Cat(call.method, " ", pattern));
-  if (route == kRoutes.end())
+      {"POST /templates", RequestBuild},
+      {"GET /templates", ListTemplates},
+      {"POST /templates/tags", AssignTags},
+      {"DELETE /templates/tags", RemoveTags},
+      {"GET /templates/aliases/*", FindAlias},
+      {"GET /templates/*", DescribeTemplate},
+      {"DELETE /templates/*", DeleteTemplate},
+      {"GET /templates/*/tags", ListTags},
+      {"GET /templates/*/files/*", OfferUpload},
+      {"GET /templates/*/builds", ListBuilds},
+      {"POST /templates/*/builds/*", StartBuild},
+      {"GET /templates/*/builds/*/status", DescribeBuild}};
+  std::vector<std::string> ids;
+  const auto* route =
+      std::ranges::find_if(kRoutes, [&](const auto& each) { return Fits(each.first, call, ids); });
+  ids.resize(2);
+  if (route == std::end(kRoutes))
     return NotImplemented(Cat(call.method, " ", Printable(call.path, 128)));
   const Result<kube::Json> json = kube::ParseJson(body.empty() ? "{}" : body);
   if (!json) return Error{"the body must be a JSON object: " + json.error().message, 400};
   if (!json->is_object()) return Error{"the body must be a JSON object", 400};
 
-  Result<Reply> reply = route->second({client_, view_, domain_, call, id, *json});
+  Result<Reply> reply = route->second({client_, view_, domain_, call, ids[0], ids[1], *json});
   if (!reply && kube::IsInvalid(reply.error())) return Error{reply.error().message, 400};
   return reply;
 }

@@ -1,5 +1,5 @@
-// E2B's control plane, over ordinary Sandboxes, Branches and pools. docs/e2b.md says what it
-// serves.
+// E2B's control plane, over ordinary Sandboxes, Branches, pools and builds. docs/e2b.md says what
+// it serves.
 #pragma once
 
 #include "lib/kube/cache.h"
@@ -11,6 +11,9 @@ namespace ramet::op::e2b {
 struct Call {
   std::string method;
   std::string path;
+  std::vector<std::string> segments;
+  // The URL of the gateway, as the client knows it.
+  std::string origin;
   std::map<std::string, std::string> query;
   // For a list: the metadata that each sandbox must have.
   Labels metadata;

@@ -5,6 +5,7 @@
 #include "lib/base/log.h"
 #include "lib/base/random.h"
 #include "lib/base/sha256.h"
+#include "lib/base/text.h"
 #include "lib/base/thread.h"
 #include "operator/api/reason.h"
 
@@ -22,6 +23,7 @@ constexpr const char* kRequestAnnotation = "ramet.dev/e2b-request";
 int StatusFor(const CommonStatus& status) {
   const auto is = [&](Reason reason) { return HasReason(status, reason); };
   if (is(Reason::kQuotaExceeded) || is(Reason::kNoCapacity)) return 429;
+  if (is(Reason::kStartFailed) || is(Reason::kInvalidRequest)) return 400;
   return is(Reason::kSourceNotFound) || is(Reason::kSourceTerminated) ? 404 : 500;
 }
 
@@ -37,19 +39,44 @@ Result<bool> IsReady(const CommonStatus& status, int64_t generation) {
         403};
   }
   if (IsTrue(status, "Stalled") || StatusFor(status) == 429) {
-    return Error{Cat(ready->reason, ": ", ready->message), StatusFor(status)};
+    // Clients wait out a limit only if it is in these words.
+    const char* limit =
+        StatusFor(status) == 429 ? "the maximum number of concurrent sandboxes is reached: " : "";
+    return Error{Cat(limit, ready->reason, ": ", ready->message), StatusFor(status)};
   }
   return ready->status == "True";
 }
 
 bool IsListed(const Sandbox& sandbox) {
-  const bool builds_a_pool = !sandbox.owner_uid.empty() && !sandbox.claims_to_be_child();
-  return !sandbox.deleting && !sandbox.finished() && !sandbox.is_group() && !builds_a_pool;
+  const bool is_builder = !sandbox.owner_uid.empty() && !sandbox.claims_to_be_child();
+  return !sandbox.deleting && !sandbox.finished() && !sandbox.is_group() && !is_builder;
 }
 
 Json MetadataOf(const Sandbox& sandbox) {
   const Result<Json> given = kube::ParseJson(sandbox.Annotation(kMetadataAnnotation));
   return given && given->is_object() ? *given : Json::object();
+}
+
+std::string BranchNameOf(const std::string& snapshot) {
+  const auto is_label = [](std::string_view label) {
+    return !label.empty() && label.front() != '-' && label.back() != '-';
+  };
+  const bool allowed =
+      snapshot.size() <= 63 && std::ranges::all_of(Split(snapshot, '.'), is_label) &&
+      snapshot.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") == std::string::npos;
+  return allowed ? snapshot : "snapshot-" + Sha256(snapshot).substr(0, 20);
+}
+
+Result<Json> SizeIn(const Json& body) {
+  Json size;
+  for (const auto& [field, resource, unit] :
+       {std::tuple{"cpuCount", "cpu", ""}, std::tuple{"memoryMB", "memory", "Mi"}}) {
+    if (At(body, {field}).is_null()) continue;
+    const int64_t value = kube::IntegerAt(body, {field});
+    if (value < 1) return Error{Cat(field, " must be a positive whole number"), 400};
+    size[resource] = Cat(value, unit);
+  }
+  return size;
 }
 
 std::string Context::Query(const char* name) const {
@@ -121,6 +148,12 @@ Result<> Context::Await(const std::function<Result<bool>()>& done) const {
     Sleep(std::clamp<Clock::duration>(waited / 50, 1ms, 200ms));
   }
   return {};
+}
+
+bool Context::AwaitCache(const std::function<bool()>& done) const {
+  const Deadline deadline = After(5s);
+  (void)Await([&]() -> Result<bool> { return done() || Clock::now() > deadline; });
+  return done();
 }
 
 Result<SandboxPtr> Context::AwaitReady(const kube::Object& version) const {

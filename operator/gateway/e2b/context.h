@@ -5,20 +5,24 @@
 
 namespace ramet::op::e2b {
 
-// On the Sandboxes that this API has made, whose ttl it manages.
-inline constexpr const char* kManagedLabel = "ramet.dev/e2b";
 // E2B's metadata, as a JSON object.
 inline constexpr const char* kMetadataAnnotation = "ramet.dev/metadata";
 // The key in that which stands for spec.secretInheritance.
 inline constexpr const char* kInheritanceKey = "ramet.dev/secret-inheritance";
+
+// The name that a snapshot was given.
+inline constexpr const char* kSnapshotNameAnnotation = "ramet.dev/snapshot-name";
+// The clients choose what they ask of a sandbox by this.
+inline constexpr const char* kEnvdVersion = "0.6.4";
 
 struct Context {
   const kube::Client& client;
   const ClusterView& view;
   const std::string& domain;
   const Call& call;
-  // From the path.
+  // From the path: the object, and anything within it.
   const std::string& id;
+  const std::string& item;
   const kube::Json& body;
 
   std::string Query(const char* name) const;
@@ -36,6 +40,8 @@ struct Context {
   Result<kube::Json> Submit(const kube::Resource& resource, kube::Json object) const;
   // Until `done` holds, for as long as the client waits.
   Result<> Await(const std::function<Result<bool>()>& done) const;
+  // For what another replica may have written a moment ago. Returns whether `done` holds.
+  bool AwaitCache(const std::function<bool()>& done) const;
   // Until the caches show it Ready as of the version that a write returned.
   Result<SandboxPtr> AwaitReady(const kube::Object& version) const;
   // Patches its spec, and returns once the change is in force.
@@ -49,14 +55,20 @@ inline Error NotImplemented(std::string_view what) {
 }
 // Whether the status is Ready. Fails if it won't be, or only after a wait for room.
 Result<bool> IsReady(const CommonStatus& status, int64_t generation);
-// Whether E2B's clients see it: a single VM that hasn't ended, and isn't a pool's builder.
+// Whether E2B's clients see it: a single VM that hasn't ended, and isn't a builder.
 bool IsListed(const Sandbox& sandbox);
 kube::Json MetadataOf(const Sandbox& sandbox);
+
+// The snapshot's name if Kubernetes allows that, and otherwise a hash of it.
+std::string BranchNameOf(const std::string& snapshot);
+// The body's cpuCount and memoryMB, as a spec's resources. Null if it has neither.
+Result<kube::Json> SizeIn(const kube::Json& body);
 
 // In views.cc.
 // The sandbox as a create call describes it, with its tokens, which this waits for.
 Result<kube::Json> Credentials(const Context& context, const Sandbox& sandbox);
 Result<Reply> Describe(const Context& context);
+Result<Reply> Metrics(const Context& context);
 Result<Reply> List(const Context& context);
 Result<Reply> ListSnapshots(const Context& context);
 kube::Json SnapshotView(const Branch& branch);

@@ -5,6 +5,7 @@
 #include "lib/base/thread.h"
 #include "operator/api/children.h"
 #include "operator/gateway/e2b/network.h"
+#include "operator/gateway/e2b/templates.h"
 
 namespace ramet::op::e2b {
 namespace {
@@ -16,19 +17,6 @@ using kube::StringAt;
 constexpr int64_t kMaxForks = 100;
 // For kubectl to show why one has ended.
 constexpr int kKeptSeconds = 60;
-
-Result<Json> SourceOf(const Context& context) {
-  std::string name = StringAt(context.body, {"templateID"});
-  if (name.empty()) name = "base";
-  const std::string key = kube::KeyOf(context.call.ns, name);
-  const bool is_pool = context.view.cluster.GetPool(key) != nullptr;
-  if (!is_pool && !context.view.cluster.GetBranch(key)) {
-    return Error{Cat("template ", Printable(name, 64), " was not found: namespace ",
-                     context.call.ns, " has no SandboxPool or Branch of that name"),
-                 404};
-  }
-  return Json{{is_pool ? "fromPool" : "fromBranch", {{"name", name}}}};
-}
 
 // All but its name and its source. One that pauses by itself does so when it is idle.
 Result<Json> NewSandbox(const Context& context, const Json& metadata, bool pauses) {
@@ -83,6 +71,23 @@ Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const
   return Json(std::move(forks));
 }
 
+// A guest gets more vCPUs than its source had only by booting again.
+Result<SandboxPtr> AddProcessors(const Context& context, const SandboxPtr& sandbox) {
+  const std::string asked = sandbox->spec.resources.value_or(Resources()).cpu;
+  if (asked.empty() || asked == sandbox->status.resources.value_or(Resources()).cpu) return sandbox;
+  Json patch;
+  patch["metadata"] = {{"uid", sandbox->uid}, {"annotations", {{kRestartAnnotation, "cpu"}}}};
+  const kube::Object version(
+      TRY(context.client.Patch({kSandboxes, sandbox->ns, sandbox->name}, patch)));
+  TRY(context.Await([&]() -> Result<bool> {
+    const auto reboot = TRY(context.AwaitReady(version))->status.reboot;
+    if (!reboot || reboot->request.empty()) return false;
+    if (reboot->failure) return Error{"cpuCount: " + reboot->failure->message, 500};
+    return true;
+  }));
+  return context.AwaitReady(version);
+}
+
 // Headers follow the start, since their Secret belongs to the Sandbox.
 Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequest& request = {}) {
   sandbox["kind"] = Sandbox::kKind;
@@ -90,6 +95,7 @@ Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequ
   if (request.network) sandbox["spec"]["network"] = Encode(WithoutHeaders(*request.network));
   const Json written = TRY(context.Submit(kSandboxes, std::move(sandbox)));
   Result<SandboxPtr> ready = context.AwaitReady(kube::Object(written));
+  if (ready) ready = AddProcessors(context, *ready);
   if (ready && !request.values.empty()) ready = SetNetwork(context, **ready, request);
   if (!ready) context.DeleteAfterFailure(kSandboxes, written);
   return ready;
@@ -99,11 +105,13 @@ Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequ
 
 Result<Reply> Create(const Context& context) {
   const Json& body = context.body;
-  TRY(context.RefuseFields(
-      {"mcp", "iam", "volumeMounts", "cpuCount", "memoryMB", "pausedRetentionSeconds"}));
+  TRY(context.RefuseFields({"mcp", "iam", "volumeMounts", "pausedRetentionSeconds"}));
   const Json& metadata = At(body, {"metadata"});
   Json sandbox = TRY(NewSandbox(context, metadata, kube::BoolAt(body, {"autoPause"})));
-  sandbox["spec"]["source"] = TRY(SourceOf(context));
+  const std::string from = StringAt(body, {"templateID"});
+  sandbox["spec"]["source"] = TRY(SourceOf(context, from.empty() ? "base" : from));
+  if (Json size = TRY(SizeIn(body)); !size.is_null())
+    sandbox["spec"]["resources"] = std::move(size);
   for (const auto& [name, value] : At(body, {"envVars"}).items()) {
     sandbox["spec"]["env"].push_back({{"name", name}, {"value", value}});
   }
@@ -147,7 +155,8 @@ Result<Reply> MakeSnapshot(const Context& context) {
   const SandboxPtr source = TRY(context.FindSandbox());
   const std::string name = StringAt(context.body, {"name"});
   Json object{{"kind", Branch::kKind}};
-  object["metadata"]["name"] = name.empty() ? TRY(context.NewName()) : name;
+  object["metadata"]["name"] = name.empty() ? TRY(context.NewName()) : BranchNameOf(name);
+  if (!name.empty()) object["metadata"]["annotations"][kSnapshotNameAnnotation] = name;
   object["spec"]["source"]["fromSandbox"]["name"] = source->name;
   AddInheritance(MetadataOf(*source), object);
   const Json written = TRY(context.Submit(kBranches, std::move(object)));

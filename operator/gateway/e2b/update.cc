@@ -70,9 +70,11 @@ Result<Reply> Kill(const Context& context) {
 }
 
 Result<Reply> DeleteSnapshot(const Context& context) {
-  const BranchPtr branch = context.view.cluster.GetBranch(kube::KeyOf(context.call.ns, context.id));
-  if (!branch || branch->deleting || !branch->owner_uid.empty()) {
-    return Error{Cat("snapshot ", Printable(context.id, 64), " was not found"), 404};
+  const BranchPtr branch =
+      context.view.cluster.GetBranch(kube::KeyOf(context.call.ns, BranchNameOf(context.id)));
+  if (!branch || branch->deleting || !branch->owner_uid.empty() ||
+      !branch->Label(kStepLabel).empty()) {
+    return Error{Cat("template or snapshot ", Printable(context.id, 64), " was not found"), 404};
   }
   context.Audit(Branch::kKind, *branch);
   TRY(context.client.Remove({kBranches, branch->ns, branch->name}, {.uid = branch->uid}));

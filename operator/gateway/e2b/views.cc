@@ -2,41 +2,52 @@
 
 #include <nlohmann/json.hpp>
 
-#include "operator/gateway/e2b/context.h"
+#include "lib/base/text.h"
+#include "operator/gateway/e2b/page.h"
+#include "operator/nodes/translate.h"
 
 namespace ramet::op::e2b {
 namespace {
 
 using kube::Json;
 
-// The clients choose what they ask of a sandbox by this. Later ones have compressed uploads and
-// files' metadata.
-constexpr const char* kEnvdVersion = "0.5.2";
 // The clients need a time, also for a sandbox that has no end.
 constexpr const char* kNever = "2200-01-01T00:00:00Z";
-constexpr uint64_t kMaxPage = 100;
 
-std::string TemplateOf(const Sandbox& sandbox) {
+std::string TemplateOf(const Context& context, const Sandbox& sandbox) {
   const Source& source = sandbox.spec.source;
+  if (source.from_build) {
+    const BuildPtr build =
+        context.view.cluster.GetBuild(kube::KeyOf(sandbox.ns, source.from_build->name));
+    if (build) return TemplateId(build->template_name);
+  }
   return source.from_pool.value_or(source.from_branch.value_or(Named{sandbox.status.branch})).name;
+}
+
+// Empty if its node doesn't have it.
+ObservedVm VmOf(const Context& context, const Sandbox& sandbox) {
+  const NodeView node = context.view.NodeWith(sandbox.uid);
+  return node ? OrEmpty(node->FindVm(sandbox.uid)) : ObservedVm();
 }
 
 const char* StateOf(const Sandbox& sandbox) {
   return sandbox.status.phase == Phase::kSuspended ? "paused" : "running";
 }
 
-Json Summary(const Context& context, const Sandbox& sandbox) {
-  return {{"sandboxID", sandbox.uid},    {"templateID", TemplateOf(sandbox)},
-          {"alias", sandbox.name},       {"clientID", "ramet"},
-          {"envdVersion", kEnvdVersion}, {"domain", context.domain}};
+Json Summary(const Context& context, const Sandbox& sandbox, const husk::Vm& vm) {
+  return {{"sandboxID", sandbox.uid},
+          {"templateID", TemplateOf(context, sandbox)},
+          {"alias", sandbox.name},
+          {"clientID", "ramet"},
+          {"envdVersion", vm.identity().version() < kFullAgentVersion ? "0.5.2" : kEnvdVersion},
+          {"domain", context.domain}};
 }
 
 Json Detail(const Context& context, const Sandbox& sandbox) {
-  const NodeView node = context.view.NodeWith(sandbox.uid);
-  const auto vm = node ? node->FindVm(sandbox.uid) : nullptr;
-  const husk::Shape shape = vm ? vm->vm.shape() : husk::Shape();
+  const husk::Vm vm = VmOf(context, sandbox).vm;
+  const husk::Shape& shape = vm.shape();
   const std::optional<kube::Time> end = EndOf(sandbox.status.ready_time, sandbox.spec.ttl);
-  Json detail = Summary(context, sandbox);
+  Json detail = Summary(context, sandbox, vm);
   detail.update({{"state", StateOf(sandbox)},
                  {"startedAt", kube::FormatTime(sandbox.created)},
                  {"endAt", end ? kube::FormatMicroTime(*end) : kNever},
@@ -49,45 +60,60 @@ Json Detail(const Context& context, const Sandbox& sandbox) {
   return detail;
 }
 
-// The page after nextToken, which is the last one's place in the order.
-template <typename Pointer>
-Reply Page(const Context& context, std::vector<Pointer> objects, const auto& view) {
-  const auto position = [](const Pointer& object) {
-    return Cat(kube::FormatTime(object->created), object->uid);
-  };
-  const bool ascending = context.Query("order") == "asc";
-  const auto before = [&](const std::string& a, const std::string& b) {
-    return ascending ? a < b : a > b;
-  };
-  if (const std::string after = context.Query("nextToken"); !after.empty()) {
-    std::erase_if(objects, [&](const Pointer& object) { return !before(after, position(object)); });
-  }
-  std::ranges::sort(objects, before, position);
-
-  const Result<uint64_t> requested = kube::ParseQuantity(context.Query("limit"));
-  const uint64_t limit = requested ? std::clamp<uint64_t>(*requested, 1, kMaxPage) : kMaxPage;
-  Json page = Json::array();
-  for (size_t i = 0; i < std::min(limit, objects.size()); ++i) page.push_back(view(*objects[i]));
-  return {200, kube::Serialize(page), objects.size() > limit ? position(objects[limit - 1]) : ""};
-}
-
 }  // namespace
 
 Result<Json> Credentials(const Context& context, const Sandbox& sandbox) {
   std::string token;
   TRY(context.Await(
       [&]() -> Result<bool> { return !(token = context.view.tokens.Of(sandbox)).empty(); }));
-  Json view = Summary(context, sandbox);
+  Json view = Summary(context, sandbox, VmOf(context, sandbox).vm);
   view.update({{"envdAccessToken", token}, {"trafficAccessToken", Tokens::TrafficToken(token)}});
   return view;
 }
 
 Json SnapshotView(const Branch& branch) {
-  return {{"snapshotID", branch.name}, {"names", Json::array({branch.name})}};
+  const std::string_view given = branch.Annotation(kSnapshotNameAnnotation);
+  return {{"snapshotID", branch.name},
+          {"names", Json::array({given.empty() ? branch.name : given})}};
 }
 
 Result<Reply> Describe(const Context& context) {
   return Reply{200, kube::Serialize(Detail(context, *TRY(context.FindSandbox())))};
+}
+
+Result<Reply> Metrics(const Context& context) {
+  // The clients give whole seconds, by their own clocks.
+  constexpr int64_t kSlackSeconds = 5;
+  const SandboxPtr sandbox = TRY(context.FindSandbox());
+  const kube::Time time = WallClock::now();
+  const int64_t now = std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count();
+  const auto bound = [&](const char* name) {
+    return int64_t{ParseDecimal(context.Query(name)).value_or(now)};
+  };
+  const NodeView node = context.view.NodeWith(sandbox->uid);
+  const husk::Vm vm = VmOf(context, *sandbox).vm;
+  if (!node || vm.state() != husk::Vm::RUNNING || bound("start") > now + kSlackSeconds ||
+      bound("end") < now - kSlackSeconds) {
+    return Reply{200, "[]"};
+  }
+  if (vm.identity().version() < kFullAgentVersion)
+    return Error{"release 0.1.0 booted this guest, so it has no metrics", 501};
+  agent::Request request;
+  request.mutable_measure();
+  const agent::Response response = TRY(node->AskAgent(RefOf(*sandbox), request));
+  if (!response.has_load())
+    return Fail("the guest's agent: ", Printable(response.error().message()));
+  const agent::Load& load = response.load();
+  const Json sample{{"timestamp", kube::FormatTime(time)},
+                    {"timestampUnix", now},
+                    {"cpuCount", load.cpus()},
+                    {"cpuUsedPct", load.cpu_percent()},
+                    {"memUsed", load.used_memory_bytes()},
+                    {"memTotal", load.memory_bytes()},
+                    {"memCache", load.cached_bytes()},
+                    {"diskUsed", load.used_disk_bytes()},
+                    {"diskTotal", load.disk_bytes()}};
+  return Reply{200, kube::Serialize(Json::array({sample}))};
 }
 
 Result<Reply> List(const Context& context) {
@@ -100,7 +126,8 @@ Result<Reply> List(const Context& context) {
     if (sandbox.ns != context.call.ns || !IsListed(sandbox) || !sandbox.is_up() ||
         sandbox.created < std::chrono::floor<std::chrono::seconds>(*after) ||
         (!states.empty() && states.find(StateOf(sandbox)) == std::string::npos) ||
-        (!from.empty() && from != TemplateOf(sandbox))) {
+        (!from.empty() && from != TemplateOf(context, sandbox) &&
+         TemplateId(from) != TemplateOf(context, sandbox))) {
       return false;
     }
     const Json metadata = context.call.metadata.empty() ? Json() : MetadataOf(sandbox);
@@ -110,8 +137,7 @@ Result<Reply> List(const Context& context) {
   };
   std::vector<SandboxPtr> found = context.view.cluster.All();
   std::erase_if(found, [&](const SandboxPtr& sandbox) { return !matches(*sandbox); });
-  return Page(context, std::move(found),
-              [&](const Sandbox& each) { return Detail(context, each); });
+  return Page(context, found, [&](const Sandbox& each) { return Detail(context, each); });
 }
 
 Result<Reply> ListSnapshots(const Context& context) {
@@ -120,10 +146,11 @@ Result<Reply> ListSnapshots(const Context& context) {
   std::vector<BranchPtr> found = context.view.cluster.AllBranches();
   std::erase_if(found, [&](const BranchPtr& branch) {
     return branch->ns != context.call.ns || branch->deleting || !branch->owner_uid.empty() ||
-           branch->status.digest.empty() || (!name.empty() && name != branch->name) ||
+           !branch->Label(kStepLabel).empty() || branch->status.digest.empty() ||
+           (!name.empty() && BranchNameOf(name) != branch->name) ||
            (!source.empty() && source != branch->status.source_uid);
   });
-  return Page(context, std::move(found), SnapshotView);
+  return Page(context, found, SnapshotView);
 }
 
 }  // namespace ramet::op::e2b

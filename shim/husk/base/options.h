@@ -33,6 +33,7 @@ struct Options {
   store::ImageOptions images;
   NetworkOptions network;
 
+  std::string uploads_directory() const { return state_directory + "/uploads"; }
   // With less free than this, guests that write wait.
   uint64_t disk_floor_bytes() const { return reserved_disk_bytes + disk_headroom_bytes; }
   // What the node takes on stops a little sooner, so that it stalls no guest.

@@ -90,6 +90,11 @@ Result<> Validate(const FetchVmRequest& request) {
   return Validate(request.ref());
 }
 
+Result<> Validate(const WriteUploadRequest& request) {
+  TRY(CheckName("the attempt", request.attempt()));
+  return Validate(request.ref());
+}
+
 Result<> Validate(const CallRequest& request) {
   if (request.request().kind_case() < agent::Request::kStart) {
     return Fail("only requests about processes can be passed to a guest");

@@ -17,5 +17,6 @@ Result<> Validate(const SetPortsRequest& request);
 Result<> Validate(const FetchVmRequest& request);
 // Allows only requests about processes: the others would freeze or reset a guest.
 Result<> Validate(const CallRequest& request);
+Result<> Validate(const WriteUploadRequest& request);
 
 }  // namespace ramet::husk

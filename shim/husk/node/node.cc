@@ -286,6 +286,7 @@ Result<> Node::Retire() {
   TRY(deps_.host.snapshots.Uninstall());
   TRY(deps_.host.files.Remove(deps_.options.images.scratch_directory));
   TRY(deps_.host.files.Remove(deps_.options.images.cache_directory));
+  TRY(deps_.host.files.Remove(deps_.options.uploads_directory()));
   TRY(deps_.host.files.Remove(RenewalPath()));
   TRY(deps_.vm_journal.RemoveAll());
   TRY(fork_points_.RemoveJournal());

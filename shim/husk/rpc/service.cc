@@ -11,6 +11,7 @@
 #include "proto/husk.grpc.pb.h"
 #include "shim/husk/base/failure.h"
 #include "shim/husk/base/validation.h"
+#include "shim/husk/disk/uploads.h"
 #include "shim/husk/node/control.h"
 #include "shim/husk/rpc/relay.h"
 
@@ -106,7 +107,7 @@ Status Answer(Result<Reply> result, Reply& reply) {
 
 class Service final : public Husk::Service {
  public:
-  explicit Service(Node& node) : node_(node) {}
+  Service(Node& node, Uploads& uploads) : node_(node), uploads_(uploads) {}
 
   Status Watch(ServerContext* context, const WatchRequest* request,
                grpc::ServerWriter<NodeUpdate>* writer) override {
@@ -264,6 +265,21 @@ class Service final : public Husk::Service {
                   [&] { return node_.branches().Write(*request); });
   }
 
+  Status WriteUpload(ServerContext* context, const WriteUploadRequest* request, Empty*) override {
+    if (Status status = Authorize(*context, Validate(*request)); !status.ok()) return status;
+    const Result<> written = uploads_.Write(*request);
+    return written ? Status::OK : StatusOf(written.error());
+  }
+
+  Status ReadUpload(ServerContext* context, const ReadUploadRequest* request,
+                    Chunk* reply) override {
+    if (Status status = Authorize(*context, Validate(request->ref())); !status.ok()) return status;
+    Result<std::string> data = uploads_.Read(*request);
+    if (!data) return StatusOf(data.error());
+    reply->set_data(*std::move(data));
+    return Status::OK;
+  }
+
  private:
   Status InTurn(FairShare& turns, const Ref& ref, auto& reply, const auto& work) {
     const FairShare::Share call = calls_.TryTake(ref.ns());
@@ -291,6 +307,7 @@ class Service final : public Husk::Service {
   }
 
   Node& node_;
+  Uploads& uploads_;
   NodeControl control_{node_};
   FairShare calls_{kMaxUserCalls};
   FairShare surveys_{kMaxSurveys};
@@ -299,10 +316,10 @@ class Service final : public Husk::Service {
 
 }  // namespace
 
-Result<> Serve(Node& node, const std::string& address, const std::string& tls_directory,
-               const std::function<Result<>()>& listening) {
+Result<> Serve(Node& node, Uploads& uploads, const std::string& address,
+               const std::string& tls_directory, const std::function<Result<>()>& listening) {
   TRY(rpc::CheckTlsDirectory(tls_directory));
-  Service service(node);
+  Service service(node, uploads);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, rpc::ServerCredentials(tls_directory));
   builder.RegisterService(&service);

@@ -8,10 +8,11 @@
 namespace ramet::husk {
 
 class Node;
+class Uploads;
 
 // Serves proto/husk.proto for as long as the process lives, and returns only if it can't.
 // `tls_directory` has ca.crt, tls.crt and tls.key. `listening` runs once the port is open.
-Result<> Serve(Node& node, const std::string& address, const std::string& tls_directory,
-               const std::function<Result<>()>& listening);
+Result<> Serve(Node& node, Uploads& uploads, const std::string& address,
+               const std::string& tls_directory, const std::function<Result<>()>& listening);
 
 }  // namespace ramet::husk

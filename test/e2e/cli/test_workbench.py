@@ -51,7 +51,7 @@ def running(sandbox, command, *args):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        ([], "--image, --pool and --branch"),
+        ([], "--image, --pool, --build and --branch"),
         (["--pool", "absent"], 'no pool "absent"'),
         (["--branch", "absent"], 'no Branch "absent"'),
         (["--pool", "p", "--pull-secret", "s"], "go with --image"),

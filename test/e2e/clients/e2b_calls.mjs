@@ -3,10 +3,9 @@ import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { get } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Sandbox as Interpreter } from '@e2b/code-interpreter'
-import { NotFoundError, Sandbox } from 'e2b'
+import { NotFoundError, Sandbox, Template } from 'e2b'
 
-const template = 'code-interpreter-v1'
+const template = 'plain'
 
 async function eventually(condition) {
   for (const deadline = Date.now() + 60_000; !(await condition()); await sleep(300)) {
@@ -70,9 +69,13 @@ assert.ok(await Sandbox.deleteSnapshot(snapshotId))
 
 assert.ok(await sandbox.pause())
 assert.equal(await sandbox.isRunning(), false)
-const interpreter = await Interpreter.connect(sandboxId)
-assert.equal((await interpreter.runCode('total = 40; total + 2')).text, '42')
-await assert.rejects(sandbox.getMetrics(), /unimplemented/)
+await Sandbox.connect(sandboxId)
+assert.equal((await sandbox.getMetrics())[0].cpuCount, 1)
 await sandbox.kill()
 await assert.rejects(sandbox.getInfo(), NotFoundError)
+
+const steps = Template().fromTemplate(template).copy('e2b_calls.mjs', '/src/').setWorkdir('/src')
+await Template.build(steps, 'from-js', { cpuCount: 2, memoryMB: 512 })
+const built = await Sandbox.create('from-js')
+assert.equal((await built.commands.run('ls; nproc')).stdout, 'e2b_calls.mjs\n2\n')
 console.log('passed')

@@ -8,18 +8,20 @@ import http.server
 import io
 import os
 import random
+import shutil
 import socket
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import e2b
-import e2b_code_interpreter
 import httpx
-from e2b import PtySize, Sandbox, SandboxQuery, SandboxState
+from e2b import PtySize, Sandbox, SandboxQuery, SandboxState, Template
 from websockets.sync.client import connect
 
-TEMPLATE = "code-interpreter-v1"
+TEMPLATE = "plain"
 GATEWAY = os.environ["E2B_SANDBOX_URL"]
 
 # Answers any request with that request, and echoes one short WebSocket message.
@@ -105,17 +107,26 @@ def check_life():
     assert sandbox.kill() and not sandbox.kill() and not sandbox.is_running()
     with raises(e2b.NotFoundException):
         sandbox.get_info()
-    with raises(e2b.SandboxException, "no SandboxPool or Branch"):
+    with raises(e2b.SandboxException, "does not exist"):
         Sandbox.create()
-    with raises(e2b.SandboxException, "cpuCount is unimplemented"):
-        Sandbox.create(TEMPLATE, cpu_count=2)
+    with raises(e2b.SandboxException, "keeping only the disk is unimplemented"):
+        Sandbox.pause(other.sandbox_id, keep_memory=False)
+
+
+def check_sizes_and_metrics():
+    sandbox = Sandbox.create(TEMPLATE, cpu_count=2, memory_mb=768)
+    info, (sample,) = sandbox.get_info(), sandbox.get_metrics()
+    assert (info.cpu_count, info.memory_mb, sample.cpu_count) == (2, 768, 2)
+    assert 0 < sample.mem_used < 600 << 20 < sample.mem_total and 0 < sample.cpu_used_pct <= 100
+    assert 0 < sample.disk_used < sample.disk_total <= 4 << 30
+    assert sandbox.get_metrics(end=sample.timestamp - datetime.timedelta(minutes=1)) == []
 
 
 def check_forks_and_snapshots():
     sandbox = Sandbox.create(TEMPLATE)
     sandbox.files.write("/run/state", "before")
     snapshot, forks = (
-        sandbox.create_snapshot(),
+        sandbox.create_snapshot(name="My_first"),
         [*sandbox.fork(), *sandbox.fork(count=2, timeout=1000)],
     )
     sandbox.files.write("/run/state", "after")
@@ -123,15 +134,14 @@ def check_forks_and_snapshots():
         snapshot.snapshot_id
     ]
     assert sandbox.kill()
-    copies = [*forks, Sandbox.create(snapshot.snapshot_id)]
+    copies = [*forks, Sandbox.create("My_first")]
+    assert snapshot.names == ["My_first"]
     assert [each.files.read("/run/state") for each in copies] == ["before"] * 4
     assert len({each.files.read("/etc/machine-id") for each in copies}) == 4
     assert forks[1].kill() and forks[2].is_running() and seconds_left(forks[2]) > 900
     assert Sandbox.delete_snapshot(snapshot.snapshot_id) and not Sandbox.delete_snapshot(
         snapshot.snapshot_id
     )
-    with raises(e2b.SandboxException, "unimplemented"):
-        forks[0].get_metrics()
 
 
 def failing_proxy(loses):
@@ -179,8 +189,22 @@ def check_commands():
     assert (result.stdout, result.stderr, result.exit_code) == ("b /tmp nobody\n", "err\n", 0)
     with raises(e2b.CommandExitException, "code 3"):
         commands.run("exit 3")
+    path = commands.run("echo $PATH", envs={"PATH": "/mine:/usr/bin"}).stdout
+    assert path == "/mine:/usr/bin\n"
     with raises(e2b.TimeoutException):
-        commands.run("sleep 100", timeout=2)
+        commands.run("sleep 777 & wait", timeout=4)
+    eventually(lambda: commands.run("pgrep -cxf 'sleep 777' || true").stdout == "0\n")
+
+    def slowly():
+        yield "in "
+        yield b"parts" * 300_000
+
+    counter = commands.run("wc -c", background=True, stdin=True)
+    commands.stream_input(counter.pid, slowly())
+    commands.close_stdin(counter.pid)
+    assert counter.wait().stdout == "1500003\n"
+    with raises(e2b.NotFoundException):
+        commands.stream_input(counter.pid, ["late"])
 
     reader = commands.run("tr a-z A-Z", background=True, stdin=True)
     reader.disconnect()
@@ -191,6 +215,16 @@ def check_commands():
     sleeper = commands.run("sleep 1000", background=True)
     assert sleeper.kill() and not commands.kill(99999)
     eventually(lambda: sleeper.pid not in [each.pid for each in commands.list()])
+
+
+def check_results_wait_for_their_client():
+    commands, pids = Sandbox.create(TEMPLATE).commands, []
+    for number in range(24):
+        started = commands.run(f"echo {number}", background=True, shell=["/bin/sh", "-c"])
+        started.disconnect()
+        pids.append(started.pid)
+    eventually(lambda: not {each.pid for each in commands.list()} & set(pids))
+    assert [int(commands.connect(pid).wait().stdout) for pid in pids] == list(range(24))
 
 
 def check_a_terminal_through_a_fork():
@@ -246,6 +280,89 @@ def check_files():
     watch.stop()
 
 
+def check_signed_urls_gzip_and_metadata():
+    sandbox, other = Sandbox.create(TEMPLATE), Sandbox.create(TEMPLATE)
+    upload = sandbox.upload_url("/a b", use_signature_expiration=600)
+    assert httpx.post(upload, files={"file": ("elsewhere", b"sent")}, timeout=60).is_success
+    download = sandbox.download_url("/a b")
+    assert httpx.get(download, timeout=60).text == "sent" and not other.files.exists("/a b")
+    for refused in (
+        httpx.get(upload),
+        httpx.get(download.replace("a%20b", "etc")),
+        httpx.get(download, headers={"X-Ramet-User": "nobody"}),
+        httpx.get(download, headers={"E2b-Sandbox-Id": other.sandbox_id}),
+        httpx.get(sandbox.download_url("/a b", use_signature_expiration=-5)),
+    ):
+        assert refused.status_code == refused.json()["code"] == 401
+
+    files, text = sandbox.files, "packed" * 100_000
+    watch = files.watch_dir("/tmp", include_entry=True)
+    assert files.write("/tmp/z", text, gzip=True, metadata={"by": "me"}).metadata == {"by": "me"}
+    assert files.read("/tmp/z", gzip=True) == text and files.list("/tmp")[0].metadata == {
+        "by": "me"
+    }
+    events = watch.get_new_events()
+    assert [each.type.value for each in events[:2]] == ["create", "chmod"]
+    assert events[0].entry.path == "/tmp/z"
+    sandbox.commands.run("ln -s tmp /link")
+    link = files.get_info("/link")
+    assert (link.type, link.symlink_target) == (e2b.FileType.DIR, "/tmp")
+    files.write("/tmp/z", "")
+    assert files.get_info("/tmp/z").metadata is None
+
+
+def check_templates():
+    context = Path(tempfile.mkdtemp())
+    (context / "site").mkdir()
+    (context / "site/index.html").write_text("hello")
+    base = (
+        Template(file_context_path=context)
+        .from_image("registry.lab:5000/python:latest")
+        .set_envs({"PATH": "/opt/mine:$PATH"})
+        .copy("site", "site")
+        .run_cmd("echo made by $USER | tee site/made; cat /proc/sys/kernel/random/uuid >once")
+    )
+    served = base.set_start_cmd("exec sleep 1000", "pgrep -x sleep")
+    name, logs = "Team/My_site", []
+    assert not Template.exists(name)
+    first = Template.build(
+        served, f"{name}:v1", on_build_logs=lambda each: logs.append(each.message)
+    )
+    assert "made by user" in logs and Template.exists(name)
+    with raises(e2b.SandboxException, "does not exist"):
+        Sandbox.create(name)
+    sandbox = Sandbox.create(f"{name}:v1")
+    shown = sandbox.commands.run(
+        "echo $USER $PWD ${PATH%%:*} $(cat site/*) $(pgrep -c sleep)"
+    ).stdout
+    assert shown == "user /home/user /opt/mine hellomade by user 1\n"
+
+    sandbox.files.write("/etc/new/file", "")
+    assert sandbox.files.get_info("/etc/new").owner == "user"
+    with raises(e2b.CommandExitException, "Permission denied"):
+        sandbox.commands.run("touch /etc/other")
+
+    logs.clear()
+    second = Template.build(served, name, on_build_logs=lambda each: logs.append(each.message))
+    assert "All of it is in the cache" in logs and "made by user" not in logs
+    assert Sandbox.create(f"{name}:{second.build_id}").files.read("once") == sandbox.files.read(
+        "once"
+    )
+    Template.assign_tags(f"{name}:v1", ["default", "gone"])
+    Template.remove_tags(name, "gone")
+    tags = {each.tag: each.build_id for each in Template.get_tags(name)}
+    assert tags == {"default": first.build_id, "v1": first.build_id}
+    assert Template.get_info(name).template_id == first.template_id
+    assert len(Template.list_builds(name).next_items()) == 2
+
+    broken = Template().from_template(name).set_workdir("/w").run_cmd("cat ~/site/made; exit 3")
+    with raises(e2b.BuildException, "Step 2 of 2, RUN cat ~/site/made; exit 3, failed"):
+        Template.build(broken, "broken", on_build_logs=lambda each: logs.append(each.message))
+    assert logs.count("made by user") == 1 and not Template.exists("broken")
+    assert Template.delete(name) and not Template.exists(name) and sandbox.is_running()
+    shutil.rmtree(context)
+
+
 def check_the_async_client():
     async def main():
         sandbox, events = await e2b.AsyncSandbox.create(TEMPLATE), asyncio.Queue()
@@ -286,22 +403,6 @@ def check_ports():
     with connect(address, sock=line, additional_headers=token) as websocket:
         websocket.send("hello")
         assert websocket.recv(60) == "HELLO"
-
-
-def check_run_code():
-    sandbox = e2b_code_interpreter.Sandbox.create()
-    ran = sandbox.run_code(
-        "import os; total = 40; print('hi', os.environ['A']); total + 1", envs={"A": "b"}
-    )
-    assert (ran.text, ran.logs.stdout) == ("41", ["hi b\n"])
-    (fork,) = sandbox.fork()
-    assert (
-        fork.run_code("total += 2; total").text == "42" and sandbox.run_code("total").text == "40"
-    )
-    assert sandbox.run_code("1 / 0").error.name == "ZeroDivisionError"
-    with raises(e2b.TimeoutException):
-        sandbox.run_code("while True: pass", timeout=2)
-    assert sandbox.run_code("total").text == "40"
 
 
 globals()[f"check_{sys.argv[1]}"]()

@@ -10,7 +10,7 @@ import pytest
 import lab
 import sdks
 from ramet_lab import layout
-from sandboxes import Namespace, Sandbox
+from sandboxes import Namespace, Pool, Sandbox
 from sdks import CLIENTS, SCRIPTS, TEMPLATE, make_key
 
 GATEWAY = f"http://{layout.HOST_ADDRESS}:8080"
@@ -26,7 +26,8 @@ def key(module_ramet):
 @pytest.fixture
 def client(ramet, key):
     yield lambda *argv: sdks.run(*sdks.command(GATEWAY, key, *argv))
-    ramet.kubectl("delete", "sandboxes,branches", "-l", "ramet.dev/e2b")
+    ramet.kubectl("delete", "sandboxes,branches,templatebuilds", "-l", "ramet.dev/e2b")
+    ramet.kubectl("delete", "branches", "-l", "ramet.dev/build-step")
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,25 @@ def test_python(client, case):
 def test_javascript(client, tmp_path):
     (tmp_path / "node_modules").symlink_to(CLIENTS / "npm/node_modules")
     assert client("node", shutil.copy(SCRIPTS / "e2b_calls.mjs", tmp_path)) == "passed\n"
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(2400)
+@pytest.mark.usefixtures("machine_image")
+def test_the_code_interpreter(ramet, client):
+    example, base = (
+        layout.CHECKOUT / "examples/code-interpreter",
+        f"{layout.REGISTRY}/jupyter:latest",
+    )
+    build = ["build", "code-interpreter", example, "--memory=1Gi", f"--build-arg=BASE={base}"]
+    try:
+        ramet.cli(*build, timeout=1200)
+        ramet.kubectl("apply", "-f", example / "pool.yaml")
+        Pool(ramet, "code-interpreter-v1").wait_ready()
+        assert client("python", "-B", SCRIPTS / "e2b_run_code.py") == "passed\n"
+    finally:
+        names = ["sandboxpool/code-interpreter-v1", "templatebuild/code-interpreter"]
+        ramet.kubectl("delete", *names, "--ignore-not-found", "--cascade=foreground")
 
 
 def call(key, method, path, body=None, **headers):
@@ -76,6 +96,16 @@ def test_a_key_opens_only_its_own_namespace(ramet, key):
     ):
         assert call(foreign, method, route)[0] == 404
     assert call(foreign, "POST", "/sandboxes", {"templateID": TEMPLATE})[0] == 404
+    build = call(key, "POST", "/v3/templates", {"name": "mine"})[1]
+    route = f"/templates/{build['templateID']}"
+    assert call(foreign, "GET", f"{route}/builds/{build['buildID']}/status")[0] == 404
+    url = call(key, "GET", f"{route}/files/hash")[1]["url"].removeprefix(GATEWAY)
+    assert call("", "PUT", url.replace("/hash?", "/other?"), "files")[0] == 401
+    assert call("", "PUT", url, "files")[0] == 200
+    assert call(key, "GET", f"{route}/files/hash")[1]["present"]
+    assert call(foreign, "POST", "/v3/templates", {"name": "mine"})[0] == 202
+    assert not call(foreign, "GET", f"{route}/files/hash")[1]["present"]
+    assert call(key, "DELETE", route)[0] == call(foreign, "DELETE", route)[0] == 204
     assert call(key[:-1], "GET", path)[0] == 401
     other.clean_up()
     lab.wait_for(lambda: call(foreign, "GET", "/v2/sandboxes")[0] == 401, "its key to be revoked")
@@ -109,6 +139,7 @@ def test_the_secret_gate_and_the_limits_hold(ramet, key, client):
         lab.run("kubectl", "annotate", "namespace", ramet.name, "ramet.dev/max-sandboxes=2")
         status, refusal = call(key, "POST", "/sandboxes", {"templateID": TEMPLATE})
         assert status == 429 and "QuotaExceeded" in refusal["message"]
+        assert "maximum number of concurrent" in refusal["message"]
     finally:
         lab.run("kubectl", "annotate", "namespace", ramet.name, "ramet.dev/max-sandboxes-")
     lab.wait_for(

@@ -180,6 +180,37 @@ TEST_F(Commands, RunOnWithNoReaderAndKeepTheirLatestOutput) {
   EXPECT_EQ(Call(Attach(pid)).last.error().code(), agent::Error::NOT_FOUND);
 }
 
+TEST_F(Commands, KeepTheirResultsThoughTheseWereSentToAClientThatHasGone) {
+  std::vector<uint32_t> pids;
+  for (size_t i = 0; i <= TaskTable::kMaxExits; ++i) {
+    const Fd client = Begin(StartRequest({"echo", Cat(i)}));
+    pids.push_back(Next(client).started().pid());
+    Rest(client);
+  }
+  EXPECT_EQ(Call(Attach(pids[0])).last.error().code(), agent::Error::NOT_FOUND);
+  for (size_t i = 1; i < pids.size(); ++i) {
+    const Replies result = Call(Attach(pids[i]));
+    EXPECT_EQ(result.out, Cat(i, "\n"));
+    EXPECT_TRUE(result.last.has_exited());
+  }
+}
+
+TEST_F(Commands, AreKilledAtTheirTimeoutWithTheirDescendantsUnlessTheyHaveEnded) {
+  const auto timed = [](const char* script) {
+    agent::Request request = Shell(script);
+    request.mutable_start()->set_timeout_ms(1000);
+    return request;
+  };
+  const pid_t daemon = std::stoi(Call(timed("sleep 100 & echo $!")).out);
+  const Replies result = Call(timed("setsid sleep 100 & echo $!; wait"));
+  EXPECT_EQ(result.last.exited().signal(), SIGKILL);
+  RunUntil([&] {
+    const Result<std::string> stat = ReadFile(Cat("/proc/", std::stoi(result.out), "/stat"));
+    return !stat || stat->find(") Z ") != std::string::npos;
+  });
+  EXPECT_THAT(Must(ReadFile(Cat("/proc/", daemon, "/stat"))), HasSubstr(") S "));
+}
+
 TEST_F(Commands, ReturnAtOnceThoughADescendantHoldsTheirPipes) {
   const Replies result = Call(Shell(R"(
       (until [ -e go ]; do sleep 0.01; done; seq 100000 && touch survived) &

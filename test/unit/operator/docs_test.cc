@@ -7,6 +7,7 @@
 #include "lib/base/text.h"
 #include "operator/api/sandbox.h"
 #include "operator/branch/lifecycle.h"
+#include "operator/build/context.h"
 #include "operator/pool/lifecycle.h"
 #include "operator/sandbox/lifecycle.h"
 #include "test/unit/results.h"
@@ -91,14 +92,14 @@ TEST(Docs, GiveEachWaitItsDeadline) {
 TEST(Docs, HaveEveryReasonAndNoOther) {
   Words documented, coded;
   for (const char* heading : {"Ready", "In progress", "Waiting", "Stalled, but not final", "Failed",
-                              "Growth and restarts", "Branches", "Pools"}) {
+                              "Growth and restarts", "Branches", "Pools", "Builds"}) {
     documented.merge(DocumentedUnder(heading));
   }
   for (const Reason reason : AllReasons()) coded.emplace(NameOf(reason));
   coded.erase("");
   EXPECT_EQ(documented, coded);
   for (const auto& [heading, rules] :
-       {std::pair("Branches", BranchRules()), {"Pools", PoolRules()}}) {
+       {std::pair("Branches", BranchRules()), {"Pools", PoolRules()}, {"Builds", BuildRules()}}) {
     Words mentioned;
     for (const TableRow& row : RowsUnder("conditions.md", heading))
       mentioned.merge(InBackticks(row[0] + row[1]));
@@ -124,7 +125,7 @@ TEST(Docs, HaveEveryTransition) {
 }
 
 TEST(Rules, ListNoReasonTwiceAndOnlyWaitsHaveTimeouts) {
-  for (const Rules& rules : {SandboxRules(), BranchRules(), PoolRules()}) {
+  for (const Rules& rules : {SandboxRules(), BranchRules(), PoolRules(), BuildRules()}) {
     for (const Rule& rule : rules.listed) {
       EXPECT_EQ(std::ranges::count(rules.listed, rule.reason, &Rule::reason), 1)
           << NameOf(rule.reason);

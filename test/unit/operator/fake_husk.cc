@@ -185,6 +185,7 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
   if (request.has_branch()) {
     *vm.mutable_shape() = branches.at(request.branch().id()).heritage().shape();
     vm.set_branch(request.branch().name());
+    guests->Copy(request.branch().id(), id);
   }
   *vm.mutable_shape() = husk::Grown(vm.shape(), request.size());
   Put(vm);
@@ -363,6 +364,7 @@ Result<husk::Attempt> FakeHusk::MakeBranch(const husk::MakeBranchRequest& reques
   *branch.mutable_ref() = request.ref();
   branch.set_state(request.has_upload() ? husk::Branch::RECEIVING : husk::Branch::READY);
   branch.mutable_manifest()->set_digest("sha256:" + id);
+  branch.set_added_bytes(branch_added_bytes);
   if (request.has_peer()) branch = peers_.at(request.peer().address())->branches.at(id);
   if (request.has_fork_point())
     *branch.mutable_heritage()->mutable_shape() = fork_points.at(id).shape();
@@ -372,6 +374,7 @@ Result<husk::Attempt> FakeHusk::MakeBranch(const husk::MakeBranchRequest& reques
     branch.set_taken_at_unix_ns(resumed ? branches[id].taken_at_unix_ns() : UnixNanos());
     const husk::Vm& source = vms.at(request.capture().source());
     branch.set_source(source.ref().id());
+    if (!resumed) guests->Copy(source.ref().id(), id);
     *branch.mutable_heritage()->mutable_shape() = source.shape();
     branch.mutable_heritage()->set_holds_secrets(source.holds_secrets());
   }

@@ -8,6 +8,7 @@
 
 #include "lib/control/husk_control.h"
 #include "test/sim/scheduler/scheduler.h"
+#include "test/unit/operator/fake_guests.h"
 
 namespace ramet::op {
 
@@ -23,6 +24,7 @@ class FakeHusk final : public husk::HuskControl {
   std::map<std::string, husk::Failure::Reason> failures;
   std::map<std::string, Error> errors;
   Clock::duration boot_time = std::chrono::milliseconds(100);
+  uint64_t branch_added_bytes = 0;
   // If it isn't zero, a rollback's VM is first reported as it was, and only this much later anew.
   Clock::duration rollback_report_delay{};
   // Called as each call arrives, on the caller's thread.
@@ -57,6 +59,7 @@ class FakeHusk final : public husk::HuskControl {
   husk::NetworkSettings settings;
   husk::SuspendRequest last_suspend;
   husk::MakeBranchRequest last_make_branch;
+  const std::shared_ptr<FakeGuests> guests = std::make_shared<FakeGuests>(on_call);
 
   Error Watch(const husk::WatchRequest&, const std::function<void(const husk::NodeUpdate&)>& take,
               const std::stop_token& stop) override;

@@ -82,7 +82,7 @@ void TestCluster::RestartOperator() {
     Options options{.identity = "operator", .workers = 4};
     options.sentinels.image = "sleep";
     const Dialer dialer = [this](const std::string&, const std::string& address) {
-      return HuskConnection{husks_.at(address)};
+      return HuskConnection{husks_.at(address), husks_.at(address)->guests};
     };
     // It lasts as long as its process, whose threads are never unwound.
     auto* controller =
@@ -202,7 +202,7 @@ void TestCluster::Delete(const kube::Resource& resource, const std::string& name
 }
 
 kube::Resource TestCluster::ResourceOf(const std::string& name) const {
-  for (const kube::Resource& resource : {kPools, kBranches}) {
+  for (const kube::Resource& resource : {kBuilds, kPools, kBranches}) {
     if (server_->Find(RefIn(resource, name))) return resource;
   }
   return kSandboxes;

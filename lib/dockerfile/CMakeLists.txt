@@ -1,0 +1,1 @@
+ramet_library(dockerfile DEPS base)

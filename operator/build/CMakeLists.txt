@@ -1,0 +1,1 @@
+ramet_library(op_build DEPS op_reconcile)
