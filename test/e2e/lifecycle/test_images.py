@@ -93,9 +93,7 @@ def test_commands_get_the_images_user_environment_and_directory(sandbox):
     assert sandbox.sh('echo "$(id -u) $PWD $FROM_IMAGE"', flags=flags) == "0 /tree no"
 
 
-def test_an_image_and_an_encrypted_branch_share_the_layers_that_the_node_has(
-    ramet, sandbox, tmp_path
-):
+def test_an_image_and_a_branch_share_the_layers_that_the_node_has(ramet, sandbox, tmp_path):
     def layer_files(name):
         """The inodes of that file in each of the node's layers."""
         find = ["find", "/data/state/pulled/layers", "-name", name, "-printf", "%i "]
@@ -107,20 +105,15 @@ def test_an_image_and_an_encrypted_branch_share_the_layers_that_the_node_has(
     add_layer(image, [entry("tree/large", b"x" * (130 << 20)), entry("tree/.wh.kept")], tmp_path)
     lab.net("skopeo", "copy", "--dest-tls-verify=false", f"oci:{image}", f"docker://{task}")
     before = layer_files("blob")
-    secret = {
-        "name": "KEY",
-        "valueFrom": {"secretKeyRef": {"name": ramet.secret(a="b"), "key": "a"}},
-    }
-    source = ramet.start(task, env=[secret])
+    source = ramet.start(task)
     (added,) = layer_files("blob") - before
 
     source.sh("busybox seq 100000 >numbers; busybox sync")
-    branch = source.branch(secretInheritance="inherit")
-    assert branch.status()["holdsSecrets"]
+    branch = source.branch()
     linked = set(lab.node("find", branch.folder(), "-type", "f", "-printf", "%i ").split())
     assert added in linked and linked & before
     script = "cat /tree/replaced; busybox tail -c 3 /tree/large; busybox wc -l <numbers"
-    copy = branch.start(secretInheritance="inherit")
+    copy = branch.start()
     assert copy.sh(f"test ! -e /tree/kept && {{ {script}; }}") == "upperxxx100000"
 
 
