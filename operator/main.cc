@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <nlohmann/json.hpp>
 
 #include "lib/base/limits.h"
 #include "lib/base/retry.h"
@@ -21,13 +22,14 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kStartTimeout = 2min;
-constexpr auto kResignTimeout = 3s;
 
 struct Flags {
   Options options;
   std::string kubeconfig;
   std::string tls_dir;
-  std::string gateway_listen = "0.0.0.0:8080";
+  std::string gateway_listen = ":8080";
+  std::string gateway_tls_listen;
+  std::string gateway_tls_dir;
   std::string certificate_lifetime;
   std::string drain_timeout = "8760h";
   std::string build_cache_age = "168h";
@@ -76,6 +78,38 @@ Result<> IssueCertificates(const kube::Client& client, const Flags& flags) {
   return {};
 }
 
+// Ending at any moment is safe, but would cut the commands that the gateway relays. The kubelet
+// bounds the wait for those. As PID 1 of a container it would ignore these signals by default.
+void EndOnSignal(const std::atomic<Controller*>& running) {
+  sigset_t endings;
+  sigemptyset(&endings);
+  for (const int number : {SIGTERM, SIGINT}) sigaddset(&endings, number);
+  pthread_sigmask(SIG_BLOCK, &endings, nullptr);
+  Detach([endings, &running] {
+    int number = 0;
+    sigwait(&endings, &number);
+    if (Controller* controller = running) {
+      LogInfo("ending once the gateway's requests have; a second signal ends it now");
+      Detach([controller] { controller->Resign(); });
+      Detach([] {
+        DrainHttp();
+        Exit({});
+      });
+      sigwait(&endings, &number);
+    }
+    Exit(Fail("stopped by a signal"));
+  });
+}
+
+std::vector<Listener> ListenersOf(const Flags& flags) {
+  std::vector<Listener> listeners{{flags.gateway_listen}};
+  if (!flags.gateway_tls_listen.empty()) {
+    listeners.push_back({flags.gateway_tls_listen,
+                         flags.gateway_tls_dir.empty() ? flags.tls_dir : flags.gateway_tls_dir});
+  }
+  return listeners;
+}
+
 Result<> Run(Flags flags) {
   Options& options = flags.options;
   for (const std::string& limit : options.limits) TRY(Quotas::ParseLimit(limit).In("a --max flag"));
@@ -83,28 +117,14 @@ Result<> Run(Flags flags) {
       TRY(ParseSeconds("--drain-timeout", flags.drain_timeout, 1s)).count();
   options.build_cache = {TRY(ParseSeconds("--build-cache-age", flags.build_cache_age, 10min)),
                          TRY(kube::ParseQuantity(flags.build_cache_size).In("--build-cache-size"))};
+  if (!options.husk_scheduling.empty())
+    TRY(kube::ParseJson(options.husk_scheduling).In("--husk-scheduling"));
   if (options.identity.empty()) options.identity = Cat(kube::HostName(), "_", flags.gateway_listen);
   // Each of the gateway's streams takes a descriptor.
   TRY(AllowAllDescriptors());
 
-  // Ending at any moment is safe. As PID 1 of a container it would ignore these signals by default.
   static std::atomic<Controller*> running;
-  sigset_t endings;
-  sigemptyset(&endings);
-  for (const int number : {SIGTERM, SIGINT}) sigaddset(&endings, number);
-  pthread_sigmask(SIG_BLOCK, &endings, nullptr);
-  Detach([endings] {
-    int number = 0;
-    sigwait(&endings, &number);
-    if (Controller* controller = running) {
-      Detach([controller] {
-        controller->Resign();
-        Exit({});
-      });
-      Sleep(kResignTimeout);
-    }
-    Exit(Fail("stopped by a signal"));
-  });
+  EndOnSignal(running);
 
   const kube::Config config = TRY(kube::LoadConfig(flags.kubeconfig));
   const kube::Client client = TRY(kube::Client::Create(config, "ramet-operator"));
@@ -122,7 +142,7 @@ Result<> Run(Flags flags) {
   e2b::Api api(client, view, flags.e2b_domain);
   if (const Result<> started = flags.e2b ? api.Start(After(kStartTimeout)) : Result<>(); !started)
     Exit(started);
-  Exit(ServeGateway(view, flags.e2b ? &api : nullptr, flags.gateway_listen));
+  Exit(ServeGateway(view, flags.e2b ? &api : nullptr, ListenersOf(flags)));
 }
 
 int Main(int argc, char** argv) {
@@ -137,7 +157,9 @@ int Main(int argc, char** argv) {
       "--issue-certificates", flags.certificate_lifetime,
       "Fill that directory and the husks' Secret, with certificates that last this long");
   app.add_option("--lease-namespace", options.lease_namespace, "Where husks announce themselves");
-  app.add_option("--gateway-listen", flags.gateway_listen, "The gateway's HOST:PORT");
+  app.add_option("--gateway-listen", flags.gateway_listen, "The gateway's [HOST]:PORT");
+  app.add_option("--gateway-tls-listen", flags.gateway_tls_listen, "The same, for TLS");
+  app.add_option("--gateway-tls-dir", flags.gateway_tls_dir, "For that; by default --tls-dir");
   app.add_flag("--e2b", flags.e2b, "Serve E2B's control plane to those who have an API key");
   app.add_option("--e2b-domain", flags.e2b_domain, "Its subdomains lead to the gateway");
   app.add_option("--identity", options.identity, "Among replicas; by default the host and port");
@@ -147,9 +169,11 @@ int Main(int argc, char** argv) {
   app.add_option("--max-egress", options.egress_limit, "What a namespace's rules may open");
   app.add_option("--build-cache-age", flags.build_cache_age, "How long an unused step is kept");
   app.add_option("--build-cache-size", flags.build_cache_size, "Of a namespace's unused steps");
-  app.add_option("--sentinel-image", options.sentinels.image, "Has `sleep`; drains need it");
-  app.add_option("--sentinel-pull-secret", options.sentinels.pull_secrets, "For that image");
+  app.add_option("--sentinel-image", options.sentinels.image.name, "Has `sleep`; drains need it");
+  app.add_option("--sentinel-pull-secret", options.sentinels.image.pull_secrets, "For that image");
   app.add_option("--sentinel-priority-class", options.sentinels.priority_class, "For those pods");
+  app.add_option("--husk-scheduling", options.husk_scheduling,
+                 "The husks' nodeSelector and tolerations as JSON, to ask an autoscaler for nodes");
   app.add_option("--drain-timeout", flags.drain_timeout, "How long a drain waits for sandboxes");
   app.add_option("--uninstall", flags.uninstall, "Stop Ramet, and clean its nodes or keep them")
       ->check(CLI::IsMember({"clean", "keep"}));

@@ -12,17 +12,18 @@ namespace {
 using kube::Json;
 using kube::StringAt;
 
-constexpr const char* kProxy = "/api/v1/namespaces/ramet-system/services/ramet-gateway:http/proxy";
+constexpr const char* kProxy =
+    "/api/v1/namespaces/ramet-system/services/https:ramet-gateway:https/proxy";
 constexpr std::chrono::seconds kPingTimeout{10};
 
 // Adds advice to the API server's own errors about reaching the gateway.
 Error Explain(const Error& error) {
   const auto says = [&](const char* text) { return error.message.find(text) != std::string::npos; };
-  if (says("services \"ramet-gateway") && kube::IsForbidden(error)) {
-    return Fail(error.message, "\nRunning commands needs a Role in ramet-system that allows ",
-                "`create` on services/proxy for ramet-gateway:http.");
+  if (says("ramet-gateway:https") && kube::IsForbidden(error)) {
+    return Fail(error.message, "\nTo run commands, you or a group of yours must be in the chart's ",
+                "gateway.subjects.");
   }
-  if (says("\"ramet-gateway") || says("error trying to reach service")) {
+  if (says("ramet-gateway") || says("error trying to reach service")) {
     return Fail("can't reach Ramet's gateway: ", error.message,
                 "\nCheck that ramet-operator is running, in the namespace ramet-system.");
   }

@@ -9,10 +9,11 @@ from typing import Any
 
 from . import cluster, layout, nodes, pki, registry
 from .layout import CACHE, HOST_ADDRESS, STATE, SYSTEM_NAMESPACE, LabError, Node, build_directory
-from .processes import Daemon, inside, listening
+from .processes import Daemon, inside, listening, run
 
 _OPERATOR = Daemon("operator")
 _GATEWAY_PORT = 8080
+_TO_TLS_PORT = 8443 - 8080
 OPERATOR_KUBECONFIG = STATE / "operator-kubeconfig"
 OPERATOR_TOKEN = STATE / "operator-token"
 _GUEST_KERNEL = CACHE / "guest/vmlinux"
@@ -51,12 +52,16 @@ def create_system_namespace() -> None:
     pod = {"kind": "Pod", "name": "ramet-gateway", "namespace": SYSTEM_NAMESPACE}
     subset = {
         "addresses": [{"ip": HOST_ADDRESS, "targetRef": pod}],
-        "ports": [{"name": "http", "port": _GATEWAY_PORT}],
+        "ports": [
+            {"name": "http", "port": _GATEWAY_PORT},
+            {"name": "https", "port": _GATEWAY_PORT + _TO_TLS_PORT},
+        ],
     }
+    ports = [{"name": "http", "port": 80}, {"name": "https", "port": 443}]
     cluster.apply(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM_NAMESPACE}},
         _object("Pod", spec={"containers": [{"name": "stand-in", "image": "none"}]}),
-        _object("Service", spec={"ports": [{"name": "http", "port": 80}]}),
+        _object("Service", spec={"ports": ports}),
         _object("Endpoints", subsets=[subset]),
     )
     status = {"status": {"podIP": HOST_ADDRESS, "podIPs": [{"ip": HOST_ADDRESS}]}}
@@ -81,11 +86,14 @@ def grant_operator_its_roles() -> None:
 
 
 def operator_command(program: Path, port: int) -> list[str | Path]:
+    # Release 0.1.0 serves no TLS.
+    has_tls = "--gateway-tls-listen" in run(program, "--help")
     return [
         *(program, "--kubeconfig", OPERATOR_KUBECONFIG, "--tls-dir", pki.OPERATOR),
         *("--lease-namespace", SYSTEM_NAMESPACE, "--gateway-listen", f"{HOST_ADDRESS}:{port}"),
         # No kubelet runs the sentinels, but they hold up a drain all the same.
         *("--sentinel-image", "none", "--e2b"),
+        *([f"--gateway-tls-listen={HOST_ADDRESS}:{port + _TO_TLS_PORT}"] if has_tls else []),
     ]
 
 

@@ -16,10 +16,14 @@ inline constexpr const char* kCheckpointLabel = "ramet.dev/checkpoint-of";
 inline constexpr const char* kKeepLabel = "ramet.dev/keep";
 // On what E2B's API has made.
 inline constexpr const char* kManagedLabel = "ramet.dev/e2b";
+// On the Sandboxes of `kubectl ramet doctor --self-test`.
+inline constexpr const char* kSelfTestLabel = "ramet.dev/self-test";
 inline constexpr const char* kIndexLabel = "ramet.dev/index";
 inline constexpr const char* kGroupNetworkAnnotation = "ramet.dev/group-network";
 inline constexpr const char* kRollbackAnnotation = "ramet.dev/rollback";
 inline constexpr const char* kRestartAnnotation = "ramet.dev/restart";
+// A time from its creation, whatever has become of it.
+inline constexpr const char* kDeleteAfterAnnotation = "ramet.dev/delete-after";
 inline constexpr const char* kPublicPortsAnnotation = "ramet.dev/public-ports";
 inline constexpr const char* kComponentLabel = "ramet.dev/component";
 

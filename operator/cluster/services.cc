@@ -74,6 +74,7 @@ Result<> Services::Ensure(const Sandbox& sandbox, const std::vector<Port>& ports
                           const std::string& host, const std::vector<Port>& on_node) {
   Json service = NewObject(kube::kServices, "Service", sandbox.name, sandbox);
   service["spec"]["ports"] = Encode(ports);
+  service["spec"]["ipFamilies"].push_back("IPv4");
   // First, as the slice would join whichever Service has the name.
   TRY(Ensure(kube::kServices, services_, sandbox, service));
 

@@ -16,6 +16,7 @@ namespace {
 constexpr const char* kTakeOverKey = "take-over";
 constexpr const char* kSweepKey = "sweep";
 constexpr const char* kSentinelsKey = "sentinels";
+constexpr const char* kPlaceholdersKey = "placeholders";
 constexpr const char* kNodesKey = "nodes";
 constexpr const char* kBuildCacheKey = "build-cache";
 // These go before the keys of the other kinds. No namespace has a colon.
@@ -25,6 +26,8 @@ constexpr std::string_view kBuildPrefix = "build:";
 constexpr std::string_view kNodePrefix = "node:";
 // For work that many changes bring on, and that nobody is waiting for.
 constexpr std::chrono::milliseconds kDebounce{250};
+// So that a group's children are counted together, and a new leader has seen what waits.
+constexpr std::chrono::seconds kPlaceholderDelay{1};
 constexpr std::chrono::seconds kLongestRetry{30};
 constexpr std::chrono::minutes kRelistTimeout{10};
 
@@ -63,9 +66,14 @@ Controller::Controller(const kube::Client& client, const Options& options, Diale
       keys_(client),
       events_(client),
       quotas_(cluster_, nodes_, options.limits),
-      sentinels_(
-          client, options.lease_namespace, options.sentinels, nodes_,
-          [this](bool drain) { drain ? EnqueueAll() : queue_.AddAfter(kSentinelsKey, kDebounce); }),
+      sentinels_(client, options.lease_namespace, options.sentinels, nodes_,
+                 [this](bool drain) {
+                   drain ? EnqueueAll() : queue_.AddAfter(kSentinelsKey, kDebounce);
+                   queue_.AddAfter(kPlaceholdersKey, kPlaceholderDelay);
+                 }),
+      placeholders_(client, {kube::kLeases, options.lease_namespace, kLeaderLease},
+                    options.sentinels.image, options.husk_scheduling, nodes_, sentinels_,
+                    [this] { queue_.AddAfter(kPlaceholdersKey, kPlaceholderDelay); }),
       services_(client, [this](const std::string& uid) { OnUid(uid); }),
       topology_(client, cluster_, nodes_, options.egress_limit, [this] { queue_.Add(kNodesKey); }),
       egress_secrets_(client, cluster_, std::bind_front(&Controller::OnSecret, this)),
@@ -84,6 +92,7 @@ Result<> Controller::Start(Deadline deadline) {
   TRY(keys_.Start(deadline));
   TRY(services_.Start(deadline));
   TRY(sentinels_.Start(deadline));
+  TRY(placeholders_.Start(deadline));
   TRY(nodes_.Start(deadline));
   TRY(topology_.Start(deadline));
   TRY(egress_secrets_.Start(deadline));
@@ -102,6 +111,7 @@ void Controller::OnSandbox(const SandboxPtr& before, const SandboxPtr& after) {
     queue_.Add(sandbox.key());
   }
   after ? SweepIfCopied(after->uid) : SweepSoon();
+  if (!after) placeholders_.Set(sandbox.uid, {});
   OnOwned(sandbox);
   for (const SandboxPtr& version : {before, after}) {
     if (version && !version->owner_name.empty()) {
@@ -118,7 +128,10 @@ void Controller::OnSandbox(const SandboxPtr& before, const SandboxPtr& after) {
 void Controller::OnBranch(const BranchPtr& before, const BranchPtr& after) {
   const Branch& branch = after ? *after : *before;
   queue_.Add(Cat(kBranchPrefix, branch.key()));
-  if (!after) SweepSoon();
+  if (!after) {
+    SweepSoon();
+    placeholders_.Set(branch.uid, {});
+  }
   OnOwned(branch);
   // A checkpoint's owner is a Sandbox.
   if (const SandboxPtr owner = cluster_.SandboxWithUid(branch.owner_uid)) queue_.Add(owner->key());
@@ -210,6 +223,7 @@ void Controller::EnqueueAll() {
   for (const BuildPtr& build : cluster_.AllBuilds()) queue_.Add(Cat(kBuildPrefix, build->key()));
   queue_.Add(kBuildCacheKey);
   queue_.Add(kSentinelsKey);
+  queue_.AddAfter(kPlaceholdersKey, kPlaceholderDelay);
   SweepSoon();
 }
 
@@ -269,6 +283,8 @@ Result<Requeue> Controller::Process(const std::string& key) {
     if (TRY(Sweep(deps_))) requeue = kPollInterval;
   } else if (key == kSentinelsKey) {
     if (TRY(sentinels_.Sync())) requeue = kPollInterval;
+  } else if (key == kPlaceholdersKey) {
+    TRY(placeholders_.Sync());
   } else if (key == kBuildCacheKey) {
     requeue = TRY(CollectBuildCache(cluster_, build_cache_));
   } else if (key.starts_with(kBuildPrefix)) {
@@ -277,7 +293,11 @@ Result<Requeue> Controller::Process(const std::string& key) {
   } else if (key == kNodesKey) {
     EnqueueNodes();
   } else if (key.starts_with(kNodePrefix)) {
-    TRY(topology_.Sync(*nodes_.Get(key.substr(kNodePrefix.size()))));
+    const std::string name = key.substr(kNodePrefix.size());
+    if (!nodes_.LeaseOf(name)) return requeue;
+    const HuskClientPtr node = nodes_.Get(name);
+    TRY(topology_.Sync(*node));
+    requeue = TRY(ForgetIfDeleted(deps_, *node));
   } else if (key.starts_with(kPoolPrefix)) {
     const PoolPtr pool = cluster_.GetPool(key.substr(kPoolPrefix.size()));
     if (pool) requeue = TRY(Reconcile(deps_, *pool));

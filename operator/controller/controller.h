@@ -62,12 +62,14 @@ class Controller {
   Events events_;
   Quotas quotas_;
   Sentinels sentinels_;
+  Placeholders placeholders_;
   Services services_;
   Topology topology_;
   EgressSecrets egress_secrets_;
   Pods pods_;
-  const Dependencies deps_{cluster_,   nodes_,    tokens_,   keys_,           events_, quotas_,
-                           sentinels_, services_, topology_, egress_secrets_, pods_};
+  const Dependencies deps_{cluster_,  nodes_,    tokens_,         keys_,
+                           events_,   quotas_,   sentinels_,      placeholders_,
+                           services_, topology_, egress_secrets_, pods_};
   kube::Election election_;
 };
 

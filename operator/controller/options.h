@@ -13,6 +13,8 @@ struct Options {
   Quotas::Limits limits = {"unlimited", "unlimited", "unlimited"};
   std::string egress_limit = "unlimited";
   SentinelOptions sentinels;
+  // As Placeholders takes it.
+  std::string husk_scheduling;
   BuildCacheLimits build_cache;
   // How many of one namespace's objects are reconciled at once. A worker spends its time waiting
   // for the API server; slow calls to husks don't take one.

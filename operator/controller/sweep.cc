@@ -124,4 +124,14 @@ Result<bool> Sweep(const Dependencies& deps) {
   return busy;
 }
 
+Result<Requeue> ForgetIfDeleted(const Dependencies& deps, const HuskClient& node) {
+  constexpr std::chrono::minutes kLingering{10};
+  const Nodes::Lease lease = deps.nodes.LeaseOf(node.name());
+  if (!lease || node.connected() || deps.nodes.Exists(node.name())) return Requeue();
+  const Deadline due = std::max(node.lost_at(), deps.nodes.RenewedAt(node.name())) + kLingering;
+  if (Clock::now() < due) return Requeue(due - Clock::now());
+  if (TRY(deps.cluster.NodeIsGone(node.name()))) TRY(deps.nodes.Forget(*lease));
+  return Requeue();
+}
+
 }  // namespace ramet::op

@@ -9,4 +9,8 @@ namespace ramet::op {
 // templates of namespaces that have been deleted. Returns whether any removal is still under way.
 Result<bool> Sweep(const Dependencies& deps);
 
+// Deletes the Lease of a husk that has long been silent and whose Node is gone, as autoscalers
+// leave many.
+Result<Requeue> ForgetIfDeleted(const Dependencies& deps, const HuskClient& node);
+
 }  // namespace ramet::op

@@ -47,11 +47,12 @@ std::vector<std::string> SegmentsOf(std::string_view target) {
 Result<e2b::Reply> CallApi(const Exchange& exchange, const e2b::Api* api) {
   if (api == nullptr) return Error{"E2B's API is turned off; set the chart's e2b.enabled", 501};
   const httplib::Request& request = exchange.request;
+  const bool secure =
+      ClientConnection::Current().IsSecure() || exchange.Header("X-Forwarded-Proto") == "https";
   e2b::Call call{.method = request.method,
                  .path = request.path,
                  .segments = SegmentsOf(request.target),
-                 .origin = Cat(exchange.Header("X-Forwarded-Proto") == "https" ? "https" : "http",
-                               "://", exchange.Header("Host")),
+                 .origin = Cat(secure ? "https" : "http", "://", exchange.Header("Host")),
                  .metadata = ParseMetadata(request.get_param_value("metadata")),
                  .idempotency_key = exchange.Header("Idempotency-Key"),
                  .caller = exchange.Caller(),
@@ -114,7 +115,8 @@ ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
 
 }  // namespace
 
-Error ServeGateway(const ClusterView& view, const e2b::Api* api, const std::string& address) {
+Error ServeGateway(const ClusterView& view, const e2b::Api* api,
+                   const std::vector<Listener>& listeners) {
   const auto serve = [api](const Exchange& exchange) {
     const ConnectResult<> served = Route(exchange, api);
     if (served) return;
@@ -125,7 +127,7 @@ Error ServeGateway(const ClusterView& view, const e2b::Api* api, const std::stri
                        : EncodeError(served.error()),
                    status);
   };
-  return ServeHttp(address, [&](httplib::Server& server) {
+  return ServeHttp(listeners, [&](httplib::Server& server) {
     server.set_pre_routing_handler(
         [&](const httplib::Request& request, httplib::Response& response) {
           // httplib would compress each small reply for a client that offers to take that.

@@ -2,11 +2,13 @@
 
 #include <httplib.h>
 
-#include <charconv>
+#include <future>
 #include <thread>
 
+#include "lib/base/host_port.h"
 #include "lib/base/log.h"
 #include "operator/gateway/connections.h"
+#include "operator/gateway/wire.h"
 
 namespace ramet::op {
 namespace {
@@ -36,19 +38,22 @@ std::string PeerAddress(int socket) {
   if (getpeername(socket, generic, &size) == 0) {
     getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   }
-  return host.data();
+  // As a socket of both families gives an IPv4 address.
+  constexpr std::string_view kMapped = "::ffff:";
+  return host.data() + (std::string_view(host.data()).starts_with(kMapped) ? kMapped.size() : 0);
 }
 
 class Socket final : public httplib::Stream, public ClientConnection {
  public:
-  Socket(Connections::Entry& entry, FairShare& memory) : entry_(entry), memory_(memory) {}
+  Socket(Connections::Entry& entry, FairShare& memory, ssl_ctx_st* tls)
+      : entry_(entry), memory_(memory), wire_(fd_, tls) {}
 
   bool AwaitRequest() {
     entry_.Release();
     headers_.clear();
     allowance_ = kMaxBodyBytes;
     read_timeout_ = kReadTimeout;
-    return !hijacked_ && (is_readable() || Poll(fd_, POLLIN, After(kIdleTimeout)));
+    return !hijacked_ && (is_readable() || wire_.AwaitInput(After(kIdleTimeout)));
   }
 
   bool Claim(const std::string& ns) override { return entry_.Claim(ns); }
@@ -60,19 +65,13 @@ class Socket final : public httplib::Stream, public ClientConnection {
     return headers_;
   }
   std::string_view Read(size_t most) override { return Take(most, kNoDeadline); }
-  bool Write(std::string_view bytes) override {
-    while (!bytes.empty()) {
-      const ssize_t count = send(fd_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-      if (count < 0 && (errno != EAGAIN || !wait_writable())) return false;
-      bytes.remove_prefix(std::max<ssize_t>(count, 0));
-    }
-    return true;
-  }
-  void Shutdown(int how) override { shutdown(fd_, how); }
+  bool Write(std::string_view bytes) override { return wire_.Send(bytes, kWriteTimeout); }
+  void Shutdown(int how) override { wire_.Shutdown(how); }
+  bool IsSecure() const override { return wire_.is_secure(); }
 
   bool is_readable() const override { return !unread_.empty(); }
   bool wait_readable() const override {
-    return is_readable() || Poll(fd_, POLLIN, After(read_timeout_));
+    return is_readable() || wire_.AwaitInput(After(read_timeout_));
   }
   bool wait_writable() const override {
     return static_cast<bool>(Poll(fd_, POLLOUT, After(kWriteTimeout)));
@@ -103,10 +102,9 @@ class Socket final : public httplib::Stream, public ClientConnection {
 
  private:
   std::string_view Take(size_t most, Deadline deadline) {
-    if (unread_.empty() && Poll(fd_, POLLIN, deadline)) {
+    if (unread_.empty()) {
       buffer_.resize(std::clamp<size_t>(most, 4096, size_t{64} << 10));
-      const ssize_t count = recv(fd_, buffer_.data(), buffer_.size(), 0);
-      unread_ = {buffer_.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+      unread_ = {buffer_.data(), wire_.Receive(buffer_, deadline)};
     }
     const std::string_view bytes = unread_.substr(0, most);
     unread_.remove_prefix(bytes.size());
@@ -116,6 +114,7 @@ class Socket final : public httplib::Stream, public ClientConnection {
   Connections::Entry& entry_;
   FairShare& memory_;
   const int fd_ = entry_.socket();
+  Wire wire_;
   std::string buffer_;
   std::string_view unread_;
   std::string headers_;
@@ -135,12 +134,31 @@ void Normalize(httplib::Request& request) {
   }
 }
 
+// What all listeners share. It lasts as long as the process, as the connections' threads may.
+struct Load {
+  static Load& Get() {
+    static Load& load = *new Load;
+    return load;
+  }
+
+  Connections connections{kMaxRequests, kSpareConnections};
+  FairShare memory{kMaxHeldBytes};
+  std::atomic<int> requests = 0;
+  std::atomic<bool> draining = false;
+};
+
 // A stream holds its thread for as long as its command runs, so no connection may queue for one,
-// as it can in httplib's pool. It lasts as long as the process, as those threads may.
+// as it can in httplib's pool.
 class Server final : public httplib::Server {
+ public:
+  // It speaks TLS unless `certificate` is null.
+  explicit Server(std::unique_ptr<ServerCertificate> certificate)
+      : certificate_(std::move(certificate)) {}
+
+ private:
   // On the thread that accepts.
   bool process_and_close_socket(socket_t fd) override {
-    if (auto entry = connections_.Admit(Fd(fd), PeerAddress(fd))) {
+    if (auto entry = load_.connections.Admit(Fd(fd), PeerAddress(fd))) {
       std::thread([this, entry = std::move(entry)] { Converse(*entry); }).detach();
     }
     return true;
@@ -150,16 +168,23 @@ class Server final : public httplib::Server {
     // A stream can be silent for days, so only the kernel can tell that its client has gone.
     httplib::set_socket_opt(entry.socket(), SOL_SOCKET, SO_KEEPALIVE, 1);
     httplib::set_socket_opt(entry.socket(), IPPROTO_TCP, TCP_KEEPIDLE, 60);
-    Socket socket(entry, memory_);
+    // Listen has had a context, so there always is one.
+    const auto tls = certificate_ ? *certificate_->Context() : nullptr;
+    Socket socket(entry, load_.memory, tls.get());
     current = &socket;
-    for (bool closed = false; !closed && socket.AwaitRequest();) {
-      if (!process_request(socket, entry.address(), 0, "", 0, false, closed, Normalize)) break;
+    for (bool goes_on = true; goes_on && socket.AwaitRequest();) {
+      ++load_.requests;
+      bool closed = false;
+      const bool last = load_.draining;
+      goes_on = process_request(socket, entry.address(), 0, "", 0, last, closed, Normalize) &&
+                !closed && !last;
+      --load_.requests;
     }
     current = nullptr;
   }
 
-  Connections connections_{kMaxRequests, kSpareConnections};
-  FairShare memory_{kMaxHeldBytes};
+  const std::unique_ptr<ServerCertificate> certificate_;
+  Load& load_ = Load::Get();
 };
 
 class NoQueue final : public httplib::TaskQueue {
@@ -171,20 +196,22 @@ class NoQueue final : public httplib::TaskQueue {
   void shutdown() override {}
 };
 
-}  // namespace
+Result<> Bind(httplib::Server& server, const HostPort& address) {
+  // As in Go, no host means all addresses of both families, or of IPv4 on a kernel with no other.
+  const bool has_ipv6 = Fd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)).get() >= 0;
+  const char* anywhere = has_ipv6 ? "::" : "0.0.0.0";
+  if (server.bind_to_port(address.host.empty() ? anywhere : address.host, address.port)) return {};
+  return Errno("listen on ", address.Format());
+}
 
-ClientConnection& ClientConnection::Current() { return *current; }
-
-Error ServeHttp(const std::string& address,
-                const std::function<void(httplib::Server&)>& add_routes) {
-  const size_t colon = address.rfind(':');
-  const std::string_view digits = std::string_view(address).substr(colon + 1);
-  uint16_t port = 0;
-  if (colon == std::string::npos ||
-      std::from_chars(digits.begin(), digits.end(), port).ptr != digits.end() || port == 0) {
-    return Fail("the gateway's address must be HOST:PORT, not ", address);
+Result<Server*> Listen(const Listener& listener) {
+  const HostPort address = TRY(HostPort::Parse(listener.address).In("the gateway's address"));
+  std::unique_ptr<ServerCertificate> certificate;
+  if (!listener.tls_directory.empty()) {
+    certificate = std::make_unique<ServerCertificate>(listener.tls_directory);
+    TRY(certificate->Context());
   }
-  Server& server = *new Server;
+  Server& server = *new Server(std::move(certificate));
   server.new_task_queue = [] { return new NoQueue; };
   // httplib's default, SO_REUSEPORT, would let a second operator share the port unnoticed.
   server.set_socket_options(
@@ -193,11 +220,39 @@ Error ServeHttp(const std::string& address,
   // It only tells clients these.
   server.set_keep_alive_timeout(kIdleTimeout.count());
   server.set_keep_alive_max_count(INT32_MAX);
-  add_routes(server);
-  if (!server.bind_to_port(address.substr(0, colon), port)) return Errno("listen on ", address);
-  LogInfo(Cat("the gateway listens on ", address));
-  server.listen_after_bind();
-  return Errno("accept connections on ", address);
+  TRY(Bind(server, address));
+  LogInfo(Cat("the gateway listens on ", listener.address));
+  return &server;
+}
+
+}  // namespace
+
+ClientConnection& ClientConnection::Current() { return *current; }
+
+Error ServeHttp(const std::vector<Listener>& listeners,
+                const std::function<void(httplib::Server&)>& add_routes) {
+  std::vector<Server*> servers;
+  servers.reserve(listeners.size());
+  for (const Listener& listener : listeners) servers.push_back(TRY(Listen(listener)));
+  const auto failure = std::make_shared<std::promise<Error>>();
+  for (Server* server : servers) {
+    add_routes(*server);
+    std::thread([server, failure] {
+      server->listen_after_bind();
+      static std::once_flag once;
+      std::call_once(once, [&] { failure->set_value(Errno("accept connections")); });
+    }).detach();
+  }
+  return failure->get_future().get();
+}
+
+void DrainHttp() {
+  // Kubernetes takes a pod out of its Service at the same time as it signals it.
+  constexpr auto kEndpointsSpread = 5s;
+  Load& load = Load::Get();
+  load.draining = true;
+  Sleep(kEndpointsSpread);
+  while (load.requests > 0) Sleep(100ms);
 }
 
 }  // namespace ramet::op

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "lib/base/result.h"
 
@@ -45,10 +46,23 @@ class ClientConnection {
   virtual bool Write(std::string_view bytes) = 0;
   // As shutdown(2).
   virtual void Shutdown(int how) = 0;
+  // Whether it is in TLS.
+  virtual bool IsSecure() const = 0;
 };
 
-// `address` is HOST:PORT. Returns only if it can't serve.
-Error ServeHttp(const std::string& address,
+struct Listener {
+  // HOST:PORT, or :PORT for all addresses.
+  std::string address;
+  // Has tls.crt and tls.key. Without one, it speaks plain HTTP.
+  std::string tls_directory;
+};
+
+// Returns only if it can't serve.
+Error ServeHttp(const std::vector<Listener>& listeners,
                 const std::function<void(httplib::Server&)>& add_routes);
+
+// For a process that is to end. From now on each connection closes after its next request. Returns
+// once new ones should have stopped coming, and no request is under way.
+void DrainHttp();
 
 }  // namespace ramet::op

@@ -2,29 +2,49 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/base/host_port.h"
 #include "lib/base/log.h"
 #include "operator/api/addresses.h"
 
 namespace ramet::op {
+namespace {
+
+// With which an autoscaler, or a cloud's handler of spot notices, marks a node that it is taking.
+constexpr std::array<std::string_view, 7> kPartingTaints = {
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "cloud.google.com/impending-node-termination",
+    "remediator.kubernetes.azure.com/unschedulable"};
+
+}  // namespace
 
 Nodes::KubeNode::KubeNode(const kube::Json& json)
-    : Object(json), cordoned(kube::BoolAt(json, {"spec", "unschedulable"})) {
-  for (const kube::Json& taint : kube::At(json, {"spec", "taints"})) {
-    const std::string key = kube::StringAt(taint, {"key"});
-    cordoned |= key == "ToBeDeletedByClusterAutoscaler" || key == "karpenter.sh/disrupted";
-  }
+    : Object(json), cordoned(kube::BoolAt(json, {"spec", "unschedulable"})), going(deleting) {
+  for (const kube::Json& taint : kube::At(json, {"spec", "taints"}))
+    going |= std::ranges::count(kPartingTaints, kube::ViewAt(taint, {"key"})) > 0;
   for (const kube::Json& condition : kube::At(json, {"status", "conditions"})) {
-    ready |= kube::StringAt(condition, {"type"}) == "Ready" &&
-             kube::StringAt(condition, {"status"}) == "True";
+    if (kube::ViewAt(condition, {"type"}) != "Ready") continue;
+    ready = kube::ViewAt(condition, {"status"}) == "True";
+    // A kubelet's graceful shutdown shows in no other way.
+    going |=
+        kube::ViewAt(condition, {"message"}).find("node is shutting down") != std::string::npos;
   }
+  cordoned |= going;
   AppendIpv4(kube::At(json, {"spec", "podCIDRs"}), ranges);
-  for (const kube::Json& each : kube::At(json, {"status", "addresses"}))
+  for (const kube::Json& each : kube::At(json, {"status", "addresses"})) {
     AppendIpv4(kube::At(each, {"address"}), ranges);
+    if (kube::ViewAt(each, {"type"}) == "InternalIP")
+      AppendIpv4(kube::At(each, {"address"}), internal_addresses);
+  }
 }
 
 Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace, Dialer dialer,
              HuskClient::Hooks hooks)
-    : lease_namespace_(lease_namespace),
+    : client_(client),
+      lease_namespace_(lease_namespace),
       dialer_(std::move(dialer)),
       hooks_(std::move(hooks)),
       leases_(client,
@@ -43,8 +63,9 @@ void Nodes::OnNode(const KubeNode* before, const KubeNode* after) const {
   const bool stays = before != nullptr && after != nullptr;
   if (hooks_.on_ranges && (!stays || before->ranges != after->ranges)) hooks_.on_ranges();
   if (before == nullptr) return;
-  if (!stays || before->cordoned != after->cordoned || before->ready != after->ready ||
-      before->labels != after->labels) {
+  if (!stays || before->cordoned != after->cordoned || before->going != after->going ||
+      before->ready != after->ready || before->labels != after->labels ||
+      before->internal_addresses != after->internal_addresses) {
     hooks_.on_connection();
   }
 }
@@ -152,6 +173,18 @@ bool Nodes::IsCordoned(const std::string& name) const {
   return host && host->cordoned;
 }
 
+bool Nodes::IsGoing(const std::string& name) const {
+  const auto host = kube_nodes_.Get(name);
+  return host && host->going;
+}
+
+std::string Nodes::Ipv4AddressOf(const HuskClient& node) const {
+  const Result<HostPort> husk = HostPort::Parse(node.address());
+  if (husk && !husk->is_ipv6()) return husk->host;
+  const auto host = kube_nodes_.Get(node.name());
+  return host && !host->internal_addresses.empty() ? host->internal_addresses.front() : "";
+}
+
 bool Nodes::Matches(const std::string& name, const Labels& selector) const {
   const auto host = kube_nodes_.Get(name);
   return std::ranges::all_of(selector, [&](const auto& wanted) {
@@ -166,8 +199,13 @@ std::vector<std::string> Nodes::Ranges() const {
   return ranges;
 }
 
-kube::Cache<>::Pointer Nodes::LeaseOf(const std::string& name) const {
+Nodes::Lease Nodes::LeaseOf(const std::string& name) const {
   return leases_.Get(kube::KeyOf(lease_namespace_, kube::HuskLeaseName(name)));
+}
+
+Result<> Nodes::Forget(const kube::HuskLeaseObject& lease) const {
+  return client_.Remove({kube::kLeases, lease.ns, lease.name},
+                        {.uid = lease.uid, .resource_version = lease.resource_version});
 }
 
 }  // namespace ramet::op

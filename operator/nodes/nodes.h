@@ -17,6 +17,8 @@ namespace ramet::op {
 // A Lease says where a husk is; the connection to it says whether it is alive. Thread-safe.
 class Nodes {
  public:
+  using Lease = std::shared_ptr<const kube::HuskLeaseObject>;
+
   // `on_connection` is also called when a Node is deleted, or changes in a way that matters here.
   Nodes(const kube::Client& client, const std::string& lease_namespace, Dialer dialer,
         HuskClient::Hooks hooks);
@@ -47,11 +49,17 @@ class Nodes {
   Clock::time_point RenewedAt(const std::string& name) const;
   // Whether people or an autoscaler have closed it to new work.
   bool IsCordoned(const std::string& name) const;
+  // Whether an autoscaler, its cloud or a shutdown is taking it, and may not wait for long.
+  bool IsGoing(const std::string& name) const;
+  // Empty if it has none.
+  std::string Ipv4AddressOf(const HuskClient& node) const;
   bool Matches(const std::string& name, const Labels& selector) const;
   // The addresses of all Nodes, with or without a husk, and their pods' ranges.
   std::vector<std::string> Ranges() const;
   // Null if it has none.
-  kube::Cache<>::Pointer LeaseOf(const std::string& name) const;
+  Lease LeaseOf(const std::string& name) const;
+  // Deletes the Lease, unless it has been renewed since. A husk that is alive makes it again.
+  Result<> Forget(const kube::HuskLeaseObject& lease) const;
 
  private:
   struct Entry {
@@ -66,8 +74,10 @@ class Nodes {
   struct KubeNode : kube::Object {
     explicit KubeNode(const kube::Json& json);
     bool cordoned = false;
+    bool going = false;
     bool ready = false;
     std::vector<std::string> ranges;
+    std::vector<std::string> internal_addresses;
   };
 
   void OnNode(const KubeNode* before, const KubeNode* after) const;
@@ -75,6 +85,7 @@ class Nodes {
   void OnLease(const kube::HuskLeaseObject& lease);
   void OnLeaseDeleted(const kube::Object& lease);
 
+  const kube::Client client_;
   const std::string lease_namespace_;
   const Dialer dialer_;
   const HuskClient::Hooks hooks_;

@@ -2,17 +2,18 @@
 //
 // Each occupied node has a pod that does nothing and ignores SIGTERM. Its eviction tells us of the
 // drain, and its grace period is the deadline: the kubelet holds it that long even if no operator
-// runs. We delete it as soon as the node has nothing left to lose.
+// runs. An autoscaler waits for it too, but says so on the Node instead of evicting it. We delete
+// it as soon as the node has nothing left to lose.
 #pragma once
 
+#include "operator/nodes/idle_pod.h"
 #include "operator/nodes/nodes.h"
 
 namespace ramet::op {
 
 struct SentinelOptions {
-  // It must have `sleep`. Without one there are no sentinels, and nothing moves on a drain.
-  std::string image;
-  std::vector<std::string> pull_secrets;
+  // Without one there are no sentinels, and nothing moves on `kubectl drain`.
+  IdleImage image;
   // A kubelet that is short of disk or memory evicts and refuses all but critical pods.
   std::string priority_class;
   int64_t drain_seconds = 1800;
@@ -27,6 +28,8 @@ class Sentinels {
 
   Result<> Start(Deadline deadline);
 
+  bool Guards(const std::string& node) const { return !pods_.Find(node).empty(); }
+  // Whether all that it has is to move: its sentinel is being evicted, or the node is going away.
   bool IsDraining(const std::string& node) const;
   // Whether a node that is neither cordoned nor draining has this Branch, or a saved copy of this
   // fork point.
@@ -37,24 +40,15 @@ class Sentinels {
   Result<> RemoveAll();
 
  private:
-  struct Pod : kube::Object {
-    explicit Pod(const kube::Json& json);
-    std::string node;
-    bool evicted = false;
-    bool ended = false;
-    // When its grace period is over.
-    kube::Time deadline;
-  };
-
   bool IsOccupied(const HuskClient& node) const;
   Result<> CreatePod(const std::string& node);
-  Result<> Remove(const Pod& pod);
+  Result<> Remove(const IdlePod& pod);
 
   const kube::Client client_;
   const std::string ns_;
   const SentinelOptions options_;
   Nodes& nodes_;
-  kube::Cache<Pod> pods_;
+  kube::Cache<IdlePod> pods_;
 };
 
 }  // namespace ramet::op

@@ -40,6 +40,7 @@ void ReconcileContext::RecordReadyEvent(const Verdict& verdict, const CommonStat
 }
 
 Result<Requeue> ReconcileContext::Finish(const Verdict& verdict) const {
+  deps.placeholders.Set(object.uid, demand);
   if (verdict.disposition == Disposition::kRetry) return Error{verdict.message};
   return requeue;
 }

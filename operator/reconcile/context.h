@@ -16,6 +16,7 @@
 #include "operator/network/topology.h"
 #include "operator/nodes/translate.h"
 #include "operator/reconcile/verdict.h"
+#include "operator/scheduling/placeholders.h"
 #include "operator/scheduling/placement.h"
 #include "operator/scheduling/quotas.h"
 
@@ -29,6 +30,7 @@ struct Dependencies {
   Events& events;
   Quotas& quotas;
   Sentinels& sentinels;
+  Placeholders& placeholders;
   Services& services;
   Topology& topology;
   EgressSecrets& egress_secrets;
@@ -64,7 +66,7 @@ struct ReconcileContext {
   // For a status that has just been stored, if Ready has a new reason that isn't mere progress.
   void RecordReadyEvent(const Verdict& verdict, const CommonStatus& before,
                         const CommonStatus& after) const;
-  // What the reconciler returns to the work queue.
+  // Passes on the demand, and gives what the reconciler returns to the work queue.
   Result<Requeue> Finish(const Verdict& verdict) const;
 
   const Dependencies& deps;
@@ -73,6 +75,8 @@ struct ReconcileContext {
   const Rules& rules;
   const kube::Time now = WallClock::now();
   Requeue requeue;
+  // Set by a step that a new node would let go on.
+  std::optional<Demand> demand;
 };
 
 }  // namespace ramet::op

@@ -107,6 +107,7 @@ void ReplicateIfDraining(ReconcileContext& ctx, const std::string& id, const Lab
       ctx.RankNodes({.selector = selector, .affinity = [&](const HuskClient& node) {
                        return SnapshotAffinity(node, id);
                      }});
+  if (candidates.nodes.empty()) ctx.demand = {.selector = selector};
   for (const HuskClientPtr& node : candidates.nodes) {
     const Step<> copied = copy(*node);
     if (copied || ctx.DispositionOf(copied.error()) == Disposition::kProgress) return;

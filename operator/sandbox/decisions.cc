@@ -16,7 +16,6 @@ constexpr Backoff kRebootBackoff{std::chrono::seconds(10), std::chrono::minutes(
 // How often to look at a VM that is busy, in case the end of a clean-up goes unreported.
 constexpr std::chrono::seconds kBusyPollInterval{2};
 // On one node. The other VMs run on meanwhile.
-constexpr size_t kMaxConcurrentMoves = 4;
 
 // For a VM that has ended and keeps its disks. A restart that met a passing trouble is owed another
 // attempt, whatever the policy.
@@ -218,9 +217,10 @@ MoveDecision DecideMove(const MoveObservation& seen) {
   }
   if (seen.target.empty()) return {MoveAction::kNoTarget};
   if (vm.departing()) return moving(MoveAction::kFetch, "Copying it to node ", seen.target);
-  if (vm.state() != husk::Vm::SUSPENDED && seen.in_flight >= kMaxConcurrentMoves)
+  if (vm.state() != husk::Vm::SUSPENDED && seen.in_flight >= seen.most_in_flight)
     return {MoveAction::kAwaitTurn};
-  return moving(MoveAction::kDepart, "Node ", seen.node, " is being drained");
+  return moving(MoveAction::kDepart, "Node ", seen.node,
+                seen.draining ? " is being drained" : " has no room for it");
 }
 
 ExpiryDecision DecideExpiry(const Sandbox& sandbox, const Sandbox* group, kube::Time now) {

@@ -73,7 +73,7 @@ std::string RollbackRequestOf(const Sandbox& sandbox);
 // before that was taken.
 std::optional<kube::Time> NextCheckpointTime(const VmObservation& seen);
 
-// A VM on a node that is being drained.
+// A VM that is to leave its node.
 struct MoveObservation {
   // Another node that has a copy of the VM, or is at work on one.
   struct Peer {
@@ -87,8 +87,11 @@ struct MoveObservation {
   std::optional<Peer> peer;
   // The best node that could take it, or empty.
   std::string target;
-  // How many of the node's VMs are busy or departing.
+  // Otherwise the node lacks the room to resume it.
+  bool draining = true;
+  // How many of the node's VMs are busy or departing, and how many may be.
   size_t in_flight = 0;
+  size_t most_in_flight = 4;
   // The stored status says Moving.
   bool announced = false;
   // The node has captured it, or is doing so, for a fork or a Branch whose status doesn't say so

@@ -96,6 +96,7 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
     if (started.error().code != ENOSPC) return started.error();
     ++candidates.rejections[Cat(kTooLittleMemory, " or disk")];
   }
+  ctx.demand = {shape.memory_bytes(), ctx.status.node_selector};
   return Outcome(Reason::kNoCapacity, candidates.Explain());
 }
 
@@ -118,6 +119,8 @@ Step<husk::StartRequest> PrepareStart(SandboxContext& ctx) {
   const Secrets secrets = TRY(ReadSecrets(ctx, GuestSecrets(ctx.sandbox.spec)));
   Result<husk::StartRequest> request = MakeStartRequest(ctx.sandbox, secrets);
   if (!request) return InvalidSpec(request.error());
+  // It would leave its namespace with an authority that nothing needs.
+  if (!ctx.sandbox.Label(kSelfTestLabel).empty()) return *std::move(request);
   const Result<x509::Credential> authority =
       ctx.deps.egress_secrets.AuthorityOf(ctx.sandbox.ns).In("make its namespace's authority");
   // The Sandbox is about to be deleted with its namespace.

@@ -17,21 +17,49 @@ std::optional<MoveObservation::Peer> FindPeer(const SandboxContext& ctx, const H
   return std::nullopt;
 }
 
-// Without the nodes that have just failed to fetch it.
-Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, const VmObservation& seen) {
+bool StaysSuspended(const VmObservation& seen) {
+  return seen.spec.suspend || seen.observed->vm.suspended_for_idleness();
+}
+
+// Whether it is to resume, and its node has no room for that.
+bool IsCrowdedOut(const HuskClient& node, const VmObservation& seen) {
   const husk::Vm& vm = seen.observed->vm;
-  const bool stays_suspended = seen.spec.suspend || vm.suspended_for_idleness();
+  if (vm.state() != husk::Vm::SUSPENDED || StaysSuspended(seen) || (seen.busy && !vm.departing()))
+    return false;
+  const husk::NodeCapacity capacity = node.capacity();
+  return capacity.bytes() < ReservationFor(capacity, vm.shape().memory_bytes());
+}
+
+// Without the nodes that have just failed to fetch it.
+Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, uint64_t memory_bytes) {
   Candidates targets =
-      ctx.RankNodes({.memory_bytes = stays_suspended ? 0 : vm.shape().memory_bytes(),
+      ctx.RankNodes({.memory_bytes = memory_bytes,
                      .selector = ctx.status.node_selector,
                      // An earlier husk may not be able to load what this one saves.
                      .revision = node.capacity().revision()});
   std::erase_if(targets.nodes, [&](const HuskClientPtr& other) {
+    if (other.get() == &node) return true;
     const Step<> due = CheckBackoff(ctx, *other, ctx.sandbox.uid, kFetchRetries);
     if (!due) ++targets.rejections[due.error().message];
     return !due;
   });
   return targets;
+}
+
+Candidates FindTargets(SandboxContext& ctx, const HuskClient& node, const VmObservation& seen) {
+  const uint64_t bytes = StaysSuspended(seen) ? 0 : seen.observed->vm.shape().memory_bytes();
+  Candidates targets = RankTargets(ctx, node, bytes);
+  if (!targets.nodes.empty()) return targets;
+  ctx.demand = {bytes, ctx.status.node_selector};
+  // Better that it waits on another node's disk than ends with this node.
+  return ctx.deps.nodes.IsGoing(node.name()) ? RankTargets(ctx, node, 0) : targets;
+}
+
+// Saving a guest keeps about one processor busy. With more at once, none would be safe any sooner.
+size_t MostInFlight(const SandboxContext& ctx, const HuskClient& node) {
+  constexpr size_t kLeast = 4;
+  const Nodes::Lease lease = ctx.deps.nodes.LeaseOf(node.name());
+  return std::max<size_t>(lease && lease->husk ? lease->husk->cpus : 0, kLeast);
 }
 
 size_t CountInFlight(const HuskClient& node) {
@@ -64,26 +92,29 @@ husk::FetchVmRequest MakeFetchRequest(const SandboxContext& ctx, const HuskClien
 
 }  // namespace
 
-Step<std::string> MoveIfDraining(SandboxContext& ctx, HuskClient& node, const VmObservation& seen) {
-  if (!ctx.deps.sentinels.IsDraining(node.name())) return std::string();
+Step<std::string> MoveIfNeeded(SandboxContext& ctx, HuskClient& node, const VmObservation& seen) {
+  const bool draining = ctx.deps.sentinels.IsDraining(node.name());
+  if (!draining && !IsCrowdedOut(node, seen)) return std::string();
   ctx.RequeueAfter(kPollInterval);
   // A move may begin only once the stored status names the node that it leaves.
   if (ctx.sandbox.status.node_name != node.name() || !ctx.sandbox.is_up()) return std::string();
 
   const husk::Vm& vm = seen.observed->vm;
   const auto peer = FindPeer(ctx, node);
-  const Candidates targets = RankTargets(ctx, node, seen);
+  const Candidates targets = FindTargets(ctx, node, seen);
   const MoveDecision decision =
       DecideMove({.vm = vm,
                   .node = node.name(),
                   .peer = peer,
                   .target = targets.nodes.empty() ? "" : targets.nodes.front()->name(),
+                  .draining = draining,
                   .in_flight = CountInFlight(node),
+                  .most_in_flight = MostInFlight(ctx, node),
                   .announced = HasReason(ctx.sandbox.status, Reason::kMoving),
                   .unrecorded_capture = peer && HasUnrecordedCapture(ctx, node)});
   switch (decision.action) {
     case MoveAction::kNoTarget:
-      return Cat(" Its node is being drained. ", targets.Explain());
+      return draining ? Cat(" Its node is being drained. ", targets.Explain()) : "";
     case MoveAction::kAwaitTurn:
       return std::string();
     case MoveAction::kDepart: {

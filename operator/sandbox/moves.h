@@ -1,4 +1,4 @@
-// Moving a VM off a node that is being drained.
+// Moving a VM off a node that is being drained, or that has no room to resume it.
 //
 // It is suspended as departing, fetched by another node, given to that node in its status, and
 // resumed there. Nothing but this reconciler can wake a departing VM, and the status changes only
@@ -15,6 +15,6 @@ namespace ramet::op {
 
 // Passes if the VM is to stay on `node` for now. If that is because no node can take it, it returns
 // a sentence that says so, for the end of the Ready condition's message.
-Step<std::string> MoveIfDraining(SandboxContext& ctx, HuskClient& node, const VmObservation& seen);
+Step<std::string> MoveIfNeeded(SandboxContext& ctx, HuskClient& node, const VmObservation& seen);
 
 }  // namespace ramet::op

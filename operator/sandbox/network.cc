@@ -100,7 +100,11 @@ Step<> SyncPorts(SandboxContext& ctx, HuskClient& node, const VmObservation& see
   if (ports.empty()) TRY(ctx.deps.services.Remove(ctx.sandbox));
   const std::vector<Port> on_node = TRY(OpenPorts(ctx, node, seen));
   if (ports.empty()) return {};
-  const std::string host = node.address().substr(0, node.address().rfind(':'));
+  const std::string host = ctx.deps.nodes.Ipv4AddressOf(node);
+  if (host.empty()) {
+    return Outcome(Reason::kServiceForbidden,
+                   Cat("It runs, but has no Service: node ", node.name(), " has no IPv4 address."));
+  }
   const Result<> made = ctx.deps.services.Ensure(ctx.sandbox, ports, host, on_node);
   if (made) return {};
   const Error& error = made.error();

@@ -195,6 +195,11 @@ Result<Requeue> Reconcile(const Dependencies& deps, const Sandbox& sandbox) {
     TRY(Finalize(ctx));
     return ctx.requeue;
   }
+  const std::string_view lifetime = sandbox.Annotation(kDeleteAfterAnnotation);
+  if (!lifetime.empty() && ctx.HasPassed(EndOf(kube::FormatTime(sandbox.created), lifetime))) {
+    TRY(deps.cluster.Delete(sandbox));
+    return ctx.requeue;
+  }
   const Verdict verdict = ctx.Judge(RunSteps(ctx), ctx.status);
   ApplyVerdict(verdict, sandbox.generation, ctx.now, ctx.status);
   TRY(StoreStatus(ctx, verdict));

@@ -104,7 +104,7 @@ Outcome ReconcileVm(SandboxContext& ctx) {
   if (decision.action == VmAction::kRestart) return Restart(ctx, *node, seen.observed->vm);
 
   if (sandbox.is_up()) SyncCheckpoints(ctx, seen);
-  const std::string drain_note = TRY(MoveIfDraining(ctx, *node, seen));
+  const std::string drain_note = TRY(MoveIfNeeded(ctx, *node, seen));
   // Having no Service doesn't keep it from being suspended, resumed or rolled back.
   const Step<> ports = SyncPorts(ctx, *node, seen);
   if (!ports && ctx.DispositionOf(ports.error()) != Disposition::kStalled) return ports.error();

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "lib/base/file.h"
+#include "lib/base/host_port.h"
 #include "lib/base/limits.h"
 #include "lib/base/text.h"
 #include "lib/kube/values.h"
@@ -161,6 +162,8 @@ Result<> RunNode(Flags flags) {
   TRY(AllowAllDescriptors());
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
+  for (std::string* address : {&flags.listen, &flags.metrics_listen, &flags.announce.address})
+    *address = TRY(HostPort::Parse(*address)).Format();
   flags.node.node_name = flags.announce.node_name;
   flags.node.images.scratch_directory = flags.node.state_directory + "/scratch";
   flags.node.images.cache_directory = flags.node.state_directory + "/pulled";

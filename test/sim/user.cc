@@ -240,19 +240,22 @@ std::optional<std::string> User::Claim() {
                {{"replicas", 1 + sim_.Below(2)}, {"template", {{"image", "busybox"}}}});
 }
 
-// One node at a time, as `kubectl drain` does it. A second drain calls off the first.
+// One node at a time, as `kubectl drain` or Karpenter does it. A second drain calls off the first.
 std::optional<std::string> User::Drain() {
   if (cluster_.machines().size() < 2) return std::nullopt;
   const std::string& drained = sim_.Pick(cluster_.machines()).name();
-  sim_.Trace("USER drains ", drained, ", and uncordons the others");
+  const bool by_taint = sim_.OneIn(3);
+  sim_.Trace(by_taint ? "KARPENTER takes " : "USER drains ", drained, ", and the others are open");
   for (const Machine& machine : cluster_.machines()) {
-    (void)cluster_.client().Patch({kube::kNodes, "", machine.name()},
-                                  {{"spec", {{"unschedulable", machine.name() == drained}}}});
+    kube::Json spec{{"unschedulable", machine.name() == drained}, {"taints", nullptr}};
+    if (by_taint && machine.name() == drained)
+      spec["taints"].push_back({{"key", "karpenter.sh/disrupted"}});
+    (void)cluster_.client().Patch({kube::kNodes, "", machine.name()}, {{"spec", spec}});
   }
   for (const ObjectPtr& pod : cluster_.api_server().All(kube::kPods)) {
     const std::string name = kube::StringAt(*pod, {"metadata", "name"});
     if (kube::StringAt(*pod, {"spec", "nodeName"}) == drained) {
-      (void)cluster_.api_server().Evict(kSystemNamespace, name);
+      if (!by_taint) (void)cluster_.api_server().Evict(kSystemNamespace, name);
     } else if (kube::Object(*pod).deleting) {
       (void)cluster_.client().Remove({kube::kPods, kSystemNamespace, name}, {.at_once = true});
     }

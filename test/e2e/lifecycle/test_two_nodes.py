@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import api
 import lab
 from ramet_lab import layout, programs
 from sandboxes import COUNTER, count_of, counts_on, each
@@ -105,6 +106,35 @@ def test_a_drain_moves_sandboxes_branches_and_fork_points(ramet):
                 counts_on(sandbox, 1)
         finally:
             lab.run(lab.HACK_LAB, "up", timeout=900)
+
+
+def test_guests_leave_a_node_that_karpenter_takes(ramet):
+    def sentinels_there():
+        selectors = ["-lramet.dev/component=sentinel", "--field-selector=spec.nodeName=node-1"]
+        return lab.run("kubectl", "get", "pods", "-nramet-system", *selectors, "-oname").stdout
+
+    counter = start_on_first(ramet, command=COUNTER)
+    guests = [counter, *counter.fork(replicas=2, secretInheritance="inherit").children()]
+    noise = "head -c 1m /dev/urandom >/run/noise; md5sum /run/noise"
+    sums, counted = [each.sh(noise) for each in guests], count_of(counter)
+    assert {node_of(each) for each in guests} == {"node-1"} and sentinels_there()
+
+    node = "/api/v1/nodes/node-1"
+    taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+    held = {"metadata": {"finalizers": ["karpenter.sh/termination"]}, "spec": {"taints": [taint]}}
+    api.call("PATCH", node, held)
+    try:
+        api.call("DELETE", node)
+        lab.wait_for(lambda: not sentinels_there(), "Karpenter to be free to go on", 600)
+        lab.kill("node-1")
+    finally:
+        api.call("PATCH", node, {"metadata": {"finalizers": None}})
+    try:
+        assert [each.wait_ready().sh("md5sum /run/noise") for each in guests] == sums
+        assert {node_of(each) for each in guests} == {"node-2"}
+        counts_on(counter, counted)
+    finally:
+        lab.run(lab.HACK_LAB, "up", timeout=900)
 
 
 @pytest.mark.parametrize("loss", ["killed", "frozen"])

@@ -85,7 +85,7 @@ void Cluster::StartOperator(Replica& replica, Clock::duration delay) {
     Sleep(delay);
     const kube::Client client(LinkToApiServer(sim_, *server_, api_process_, replica.link));
     const op::Options options{
-        .identity = replica.name, .sentinels = {.image = "sleep"}, .workers = 4};
+        .identity = replica.name, .sentinels = {.image = {"sleep"}}, .workers = 4};
     const auto dial = [this, &replica](const std::string&, const std::string& address) {
       return op::HuskConnection{LinkToHusk(sim_, *center_.machines.at(address), replica.link)};
     };

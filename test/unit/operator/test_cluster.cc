@@ -15,6 +15,8 @@ constexpr auto kSettleTime = 3s;
 constexpr const char* kSystemNamespace = "ramet-system";
 
 kube::Ref RefIn(const kube::Resource& resource, const std::string& name) {
+  if (resource == kube::kPods && name.starts_with("ramet-"))
+    return {resource, kSystemNamespace, name};
   const bool namespaced = resource != kube::kNodes && resource != kube::kNamespaces;
   return {resource, namespaced ? "default" : "", name};
 }
@@ -80,7 +82,9 @@ void TestCluster::RestartOperator() {
   operator_ = &scheduler_.NewProcess("operator");
   scheduler_.Spawn(*operator_, [this] {
     Options options{.identity = "operator", .workers = 4};
-    options.sentinels.image = "sleep";
+    options.sentinels.image.name = "sleep";
+    options.husk_scheduling =
+        R"({"nodeSelector": {"kvm": "true"}, "tolerations": [{"key": "kvm", "operator": "Exists"}]})";
     const Dialer dialer = [this](const std::string&, const std::string& address) {
       return HuskConnection{husks_.at(address), husks_.at(address)->guests};
     };
@@ -110,7 +114,8 @@ void TestCluster::RefuseCreation(const kube::Resource& resource, std::optional<E
 FakeHusk& TestCluster::AddNode() {
   const size_t number = husks_.size() + 1;
   const kube::HuskLease lease{.node_name = Cat("node-", number),
-                              .address = Cat("10.0.0.", number, ":9443")};
+                              .address = Cat("10.0.0.", number, ":9443"),
+                              .memory_bytes = uint64_t{16} << 30};
   FakeHusk& husk = *(husks_[lease.address] = std::make_shared<FakeHusk>(scheduler_, husks_));
   husk.on_call = [this] { CountCall(); };
   Must(client_.Create(kube::kLeases, kSystemNamespace, kube::EncodeHuskLease(lease)));

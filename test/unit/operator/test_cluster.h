@@ -10,8 +10,9 @@
 
 namespace ramet::op {
 
-// Objects are in the namespace "default", and are found by name alone, whichever of Ramet's kinds
-// they are. JSON is given as text. Each change returns once the operator has had time to act on it.
+// Objects but Ramet's own pods are in the namespace "default", and are found by name alone,
+// whichever of Ramet's kinds they are. JSON is given as text. Each change returns once the operator
+// has had time to act on it.
 class TestCluster {
  public:
   // It starts with the node "node-1". --gtest_random_seed is added to the scheduler's seed.

@@ -193,7 +193,7 @@ const Scenario kDrainScenarios[] = {
        const std::string sentinel = c.Names(kube::kPods).at(0);
        c.Drain(1);
        EXPECT_THAT(c.Message("it"), HasSubstr("being drained. No node can take it"));
-       EXPECT_THAT(c.Names(kube::kPods), ElementsAre(sentinel));
+       EXPECT_THAT(c.Names(kube::kPods), ElementsAre(StartsWith("ramet-placeholder"), sentinel));
        c.Skip(30min);
        EXPECT_THAT(c.Names(kube::kPods), testing::Not(Contains(sentinel)));
        EXPECT_EQ(c.husk().calls["Suspend"], 0);
