@@ -6,7 +6,7 @@ add_subdirectory(branch)   # branch create, list, diff, prune, export and import
 add_subdirectory(build)    # build.
 
 # mcp, doctor, completion and version.
-ramet_library(cli SUBFOLDERS mcp DEPS cli_sandbox cli_guest cli_branch cli_build)
+ramet_library(cli SUBFOLDERS doctor mcp DEPS cli_sandbox cli_guest cli_branch cli_build)
 target_compile_definitions(cli PRIVATE RAMET_VERSION="${PROJECT_VERSION}")
 
 add_executable(kubectl-ramet main.cc)

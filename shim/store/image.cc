@@ -38,4 +38,12 @@ Result<Fd> MakeEmptyDisk(const std::string& scratch_directory, uint64_t bytes) {
   return Open(disk, O_RDONLY);
 }
 
+Result<Image> MakeScratchImage(const std::string& scratch_directory) {
+  // Of no bytes.
+  Image image{.digest = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"};
+  image.disk.bytes = kExt4GroupBlocks * kPageBytes;
+  image.disk.base = MakeLayer(TRY(MakeEmptyDisk(scratch_directory, image.disk.bytes)));
+  return image;
+}
+
 }  // namespace ramet::store

@@ -57,4 +57,8 @@ inline constexpr const char* kLayersFolder = "/layers";
 // A read-only, sparse, empty ext4 of `bytes`, with no name.
 Result<Fd> MakeEmptyDisk(const std::string& scratch_directory, uint64_t bytes);
 
+// The image with no files, which needs no registry. It has the name that Dockerfiles give it.
+inline constexpr const char* kScratchImage = "scratch";
+Result<Image> MakeScratchImage(const std::string& scratch_directory);
+
 }  // namespace ramet::store

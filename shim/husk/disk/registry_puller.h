@@ -10,12 +10,15 @@ namespace ramet::husk {
 // Pulls images from their registries, and keeps them as disks.
 class RegistryPuller final : public ImagePuller {
  public:
-  explicit RegistryPuller(store::ImageOptions options) : cache_(std::move(options)) {}
+  explicit RegistryPuller(store::ImageOptions options)
+      : scratch_directory_(options.scratch_directory), cache_(std::move(options)) {}
 
   Result<store::Image> Pull(const std::string& ns, const ImageSource& source,
                             const store::PullProgress& progress) override {
     Result<store::Image> image =
-        cache_.Pull(ns, source.reference(), source.registry_auth(), store::Paced(progress));
+        source.reference() == store::kScratchImage
+            ? store::MakeScratchImage(scratch_directory_)
+            : cache_.Pull(ns, source.reference(), source.registry_auth(), store::Paced(progress));
     if (!image) return Because(ReasonFor(image.error().code), image.error().message);
     return image;
   }
@@ -44,6 +47,7 @@ class RegistryPuller final : public ImagePuller {
     }
   }
 
+  const std::string scratch_directory_;
   store::PullCache cache_;
 };
 

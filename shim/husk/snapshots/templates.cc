@@ -18,6 +18,8 @@ using ImageRef = std::shared_ptr<const store::Image>;
 Result<Template> Templates::Get(const std::string& ns, const ImageSource& source,
                                 const store::PullProgress& progress) {
   const ImageRef image = TRY(Pull(ns, source, progress));
+  // So that each self-test boots a guest, and leaves no template behind.
+  if (source.reference() == store::kScratchImage) return Boot(ns, source, image);
   return templates_.Get({ns, image->digest, source.shape().SerializeAsString()},
                         [&] { return Boot(ns, source, image); });
 }
