@@ -66,6 +66,22 @@ husk:
   insecureRegistries: []
   extraArgs: []
 
+gateway:
+  # Who may reach it through the API server, as `kubectl ramet exec` does. Each call needs a
+  # sandbox's token too. Add your people's groups. Those who may edit the whole cluster need no entry.
+  subjects:
+    - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts"}
+  # A Secret in ramet-system with a certificate for ramet-gateway.ramet-system.svc. Without one it
+  # serves TLS with the operator's own, which only clients that don't verify it accept.
+  tlsSecretName: ""
+  # Also serve plain HTTP, on port 80. e2b.ingress needs it.
+  http: true
+  # How long a replica that is being replaced lets commands and streams run on.
+  shutdownSeconds: 3600
+
+# Make pending pods for sandboxes that have no room, so that an autoscaler adds nodes.
+autoscaling: true
+
 e2b:
   # E2B's API, for whoever has a key. Creating a Secret in a namespace is then enough to use Ramet there.
   enabled: false

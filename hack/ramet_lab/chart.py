@@ -1,9 +1,10 @@
 """The lab with --helm: a kubelet on each node, and Ramet from its packaged chart and its images."""
 
 import json
+import os
 from pathlib import Path
 
-from . import cluster, layout, nodes, programs, registry
+from . import cluster, ipv6, layout, nodes, programs, registry
 from .layout import CACHE, CHECKOUT, REGISTRY, STATE, SYSTEM_NAMESPACE, Node, build_directory
 from .processes import inside, run
 
@@ -19,19 +20,27 @@ def start_kubelet(node: Node) -> None:
             *(CACHE / "runtime", layout.TOOLS, registry.preload(), layout.INNER_KUBECONFIG),
         ],
     )
-    nodes.output(
-        node, "bash", script, *files, node.address, node.pod_cidr, layout.POD_CIDR, REGISTRY
-    )
+    addresses = ipv6.listed(ipv6.address_of(node), node.address)
+    own_pods = ipv6.listed(ipv6.pod_cidr_of(node), node.pod_cidr)
+    pods = ipv6.listed(ipv6.POD_CIDR, layout.POD_CIDR)
+    nodes.output(node, "bash", script, *files, addresses, own_pods, pods, REGISTRY)
+
+
+def _source() -> tuple[Path, Path]:
+    """The checkout and the build to install. RAMET_LAB_CHART_FROM names another, as of a release."""
+    if other := os.environ.get("RAMET_LAB_CHART_FROM"):
+        return Path(other), Path(other) / "build"
+    return CHECKOUT, build_directory()
 
 
 def package() -> Path:
-    return next(build_directory().glob("ramet-*.tgz"))
+    return next(_source()[1].glob("ramet-*.tgz"))
 
 
-def _push_images() -> str:
+def push_images() -> str:
     """Returns their tag, which changes when they do."""
-    build = build_directory()
-    run("env", f"RAMET_BUILD={build}", f"RAMET_CACHE={CACHE}", CHECKOUT / "images/build")
+    checkout, build = _source()
+    run("env", f"RAMET_BUILD={build}", f"RAMET_CACHE={CACHE}", checkout / "images/build")
     tag = "build-" + run("sha256sum", build / "images/index.json")[:12]
     for name in ("ramet-operator", "ramet-husk"):
         source, destination = f"oci:{build}/images:{name}", f"docker://{REGISTRY}/{name}:{tag}"
@@ -48,7 +57,7 @@ def install() -> None:
         "blockedCIDRs": [layout.BLOCKED_CIDR],
         "extraArgs": [f"--dns-server={layout.DNS_SERVER}", "--kernel-args=mitigations=off"],
     }
-    values = {"image": {"registry": REGISTRY, "tag": _push_images()}, "husk": husk}
+    values = {"image": {"registry": REGISTRY, "tag": push_images()}, "husk": husk}
     options = {"e2b": {"enabled": True}, "uninstall": {"nodes": "clean"}}
     VALUES_FILE.write_text(json.dumps(values | options, indent=2))
     cluster.helm(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import layout, network, pki
+from . import ipv6, layout, network, pki
 from .layout import CHECKOUT, HOST_ADDRESS, INNER_KUBECONFIG, KUBECONFIG, STATE, TOOLS
 from .processes import Daemon, inside, run, succeeds
 
@@ -106,9 +106,9 @@ def start_api_server() -> None:
 def _api_server_flags() -> list[str]:
     return [
         "--etcd-servers=http://127.0.0.1:2379",
-        f"--bind-address={HOST_ADDRESS}",
-        f"--advertise-address={HOST_ADDRESS}",
-        f"--service-cluster-ip-range={layout.SERVICE_CIDR}",
+        f"--bind-address={'::' if ipv6.FIRST else HOST_ADDRESS}",
+        f"--advertise-address={ipv6.HOST_ADDRESS if ipv6.FIRST else HOST_ADDRESS}",
+        f"--service-cluster-ip-range={ipv6.listed(ipv6.SERVICE_CIDR, layout.SERVICE_CIDR)}",
         "--allow-privileged",
         "--kubelet-preferred-address-types=InternalIP",
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from . import layout
+from . import ipv6, layout
 from .layout import STATE, LabError
 from .processes import NAMESPACES, Daemon, inside, run
 
@@ -27,6 +27,10 @@ def start() -> None:
         commands.append(f"tuntap add {node.name} mode tap")
         commands.append(f"link set {node.name} master lab up")
         commands.append(f"route add {node.pod_cidr} via {node.address}")
+    if ipv6.FIRST:
+        commands.append(f"address add {ipv6.HOST_ADDRESS}/64 dev lab nodad")
+        for node in layout.ALL_NODES:
+            commands.append(f"route add {ipv6.pod_cidr_of(node)} via {ipv6.address_of(node)}")
     run(*inside("ip", "-batch", "-"), stdin="\n".join(commands) + "\n")
 
     hosts = STATE / "hosts"

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from . import ipv6
 from .layout import API_SERVICE, HOST_ADDRESS, STATE
 from .processes import run
 
@@ -44,7 +45,7 @@ def create() -> None:
         cluster,
         API_SERVER,
         "/CN=kube-apiserver",
-        f"IP:127.0.0.1,IP:{HOST_ADDRESS},IP:{API_SERVICE}",
+        f"IP:127.0.0.1,IP:{HOST_ADDRESS},IP:{API_SERVICE},IP:{ipv6.API_SERVICE}",
     )
     _issue(cluster, ADMIN, "/O=system:masters/CN=admin", "DNS:admin")
     _certificate(ramet, "/CN=ramet-ca")

@@ -3,10 +3,10 @@
 import time
 
 import pytest
+from chart_lab import pods
 
 import api
 import lab
-from ramet_lab import layout
 from sandboxes import COUNTER, Namespace, count_of, counts_on
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
@@ -35,14 +35,11 @@ def disk_pressure():
     return next(each for each in conditions if each["type"] == "DiskPressure")
 
 
-def pods(component):
-    path = f"/api/v1/namespaces/{layout.SYSTEM_NAMESPACE}/pods"
-    return api.call("GET", f"{path}?labelSelector=ramet.dev/component={component}")["items"]
-
-
 def runs_of(component):
     """The container of each of its pods that is running. A restart makes another."""
-    running = [pod["status"] for pod in pods(component) if pod["status"]["phase"] == "Running"]
+    running = [
+        pod["status"] for pod in pods(component).values() if pod["status"]["phase"] == "Running"
+    ]
     return [status["containerStatuses"][0]["containerID"] for status in running]
 
 

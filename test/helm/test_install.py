@@ -4,8 +4,8 @@ import contextlib
 import os
 
 import pytest
+from chart_lab import SYSTEM, pods
 
-import api
 import lab
 import sdks
 from outside import PORT, outside_world
@@ -16,7 +16,6 @@ pytestmark = pytest.mark.timeout(1500)
 
 EXAMPLES = layout.CHECKOUT / "examples"
 DOMAIN = "sandboxes.example"
-SYSTEM = ["-n", layout.SYSTEM_NAMESPACE]
 LEFT_ON_THE_NODE = """
 pgrep -l ramet
 ls -d /sys/class/net/ramet* /sys/fs/cgroup/ramet 2>/dev/null
@@ -61,17 +60,24 @@ def may(*what):
     return lab.run("kubectl", "auth", "can-i", *what, check=False).returncode == 0
 
 
-def pods(component):
-    path = f"/api/v1/namespaces/{layout.SYSTEM_NAMESPACE}/pods"
-    found = api.call("GET", f"{path}?labelSelector=ramet.dev/component={component}")
-    return {pod["metadata"]["name"]: pod for pod in found["items"]}
-
-
 def test_the_doctor_finds_nothing_wrong():
     lines = lab.run("kubectl", "ramet", "doctor").stdout.splitlines()
     assert [line.split()[1] for line in lines[1:]] == ["ok"] * 4 and "node/node-1" in lines[-1]
     assert len(pods("operator")) == 2
     assert set(lab.node("ps", "-o", "uid=", "-C", "ramet-operator").split()) == {"65532"}
+
+
+def test_helm_test_tries_a_guest_and_leaves_nothing():
+    assert "all 8 steps passed" in cluster.helm("test", "ramet", "--logs", "--timeout=9m")
+    kinds = "namespaces,clusterroles,clusterrolebindings,serviceaccounts,pods"
+    lab.wait_for(
+        lambda: "self-test" not in lab.run("kubectl", "get", kinds, *SYSTEM).stdout, "its objects"
+    )
+
+
+def test_a_user_with_no_bindings_may_do_nothing_more_than_before():
+    listed = lab.run("kubectl", "auth", "can-i", "--list", *SYSTEM, "--as=stranger").stdout
+    assert "selfsubjectaccessreviews" in listed and "ramet" not in listed
 
 
 def test_the_examples_pass_for_somebody_who_may_edit_one_namespace(team, tmp_path):
@@ -140,6 +146,20 @@ def test_the_widest_rules_open_nothing_of_the_cluster(team, counter, tmp_path):
     child.delete()
 
 
+def test_a_sandbox_with_no_room_has_a_pending_pod_that_only_a_new_node_would_suit(team, counter):
+    def verdict():
+        (pod,) = pods("placeholder").values() or [{}]
+        return pod and [each["message"] for each in pod["status"].get("conditions", [])]
+
+    lab.wait_for(lambda: pods("sentinel"), "the sentinel")
+    with lab.full_disk(free_percent=18):
+        waiting = team.start(lab.BUSYBOX, wait=False)
+        (message,) = lab.wait_for(verdict, "the scheduler's verdict")
+        assert "1 node(s) didn't match pod anti-affinity rules" in message
+    waiting.wait_ready().delete()
+    lab.wait_for(lambda: not pods("placeholder"), "the placeholder to go")
+
+
 def test_a_sentinel_holds_up_a_drain_while_there_is_nowhere_to_go(counter):
     def running():
         return [
@@ -165,7 +185,14 @@ def test_a_guest_runs_on_through_an_upgrade(team, counter):
     edit = '{"spec": {"names": {"shortNames": ["old"]}}}'
     lab.run("kubectl", "patch", *crd, "--type=merge", "--field-manager=helm", "-p", edit)
     cluster.helm(
-        *("upgrade", "ramet", chart.package(), "--reuse-values", "--wait", "--timeout=9m"),
+        *(
+            "upgrade",
+            "ramet",
+            chart.package(),
+            "--reset-then-reuse-values",
+            "--wait",
+            "--timeout=9m",
+        ),
         *("--force-conflicts", "--set=husk.dormantVMMs=4,limits.sandboxes=2"),
         f"--set=e2b.domain={DOMAIN},e2b.ingress.enabled=true,e2b.ingress.tlsSecretName=wildcard",
     )

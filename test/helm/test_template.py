@@ -52,6 +52,7 @@ def test_values_as_people_write_them(tmp_path):
         ("--set=husk.rateLimits.diskBytesPerSecond=1MB", "diskBytesPerSecond"),
         ("--set=limits.memory=1GB", "memory"),
         ("--set=drainTimeout=30", "drainTimeout"),
+        ("--set=gateway.http=false,e2b.ingress.enabled=true", "gateway.http"),
     ],
 )
 def test_bad_values_are_refused_by_name(flag, named):
@@ -70,6 +71,13 @@ def test_the_husk_and_the_sentinels_are_critical_and_keep_clear_of_eviction():
 
     quota = "ResourceQuota", "ramet-critical-pods"
     assert quota not in found and quota in objects("--kube-version=v1.33.1-gke.100")
+
+
+def test_it_fixes_no_user_and_on_openshift_lets_the_husk_be_privileged():
+    assert "runAsUser" not in template().stdout and "system:authenticated" not in template().stdout
+    assert "securitycontextconstraints" not in template().stdout
+    role = objects("--api-versions=security.openshift.io/v1")["Role", "ramet-husk"]
+    assert role["rules"][-1]["resourceNames"] == ["privileged"]
 
 
 def test_alerts_and_the_dashboard_use_metrics_that_the_husk_has():

@@ -22,13 +22,23 @@ labels:
 {{ trimSuffix "/" (default "" $registry) }}/ramet-{{ last . }}:{{ default $root.Chart.AppVersion $root.Values.image.tag }}
 {{- end }}
 
+{{/* The component names a section of the values. */}}
+{{- define "ramet.nodeSelector" -}}
+{{- merge (dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64") (get (first .).Values (last .)).nodeSelector | toYaml }}
+{{- end }}
+
 {{/* What all pods have. The component names a section of the values. */}}
 {{- define "ramet.scheduling" -}}
 {{- $root := first . -}}
 {{- $values := get $root.Values (last .) -}}
 nodeSelector:
-  {{- merge (dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64") $values.nodeSelector | toYaml | nindent 2 }}
-{{- with $values.tolerations }}
+  {{- include "ramet.nodeSelector" . | nindent 2 }}
+{{- $tolerations := default list $values.tolerations }}
+{{- if eq (last .) "husk" }}
+  {{- /* Karpenter leaves such a pod running, and the husk must, to move its node's guests. */}}
+  {{- $tolerations = append $tolerations (dict "key" "karpenter.sh/disrupted" "operator" "Exists") }}
+{{- end }}
+{{- with $tolerations }}
 tolerations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -44,24 +54,21 @@ imagePullSecrets:
 enableServiceLinks: false
 {{- end }}
 
-{{/* The container of ramet-operator, but for its arguments. It takes the root. */}}
+{{/* The container of ramet-operator, but for its arguments and volumes. It takes the root. */}}
 {{- define "ramet.operatorContainer" -}}
 name: operator
 image: {{ include "ramet.image" (list . "operator") | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources:
   {{- toYaml .Values.operator.resources | nindent 2 }}
+# The image names a user. OpenShift replaces that with one of the namespace's range.
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
   seccompProfile: {type: RuntimeDefault}
 terminationMessagePolicy: FallbackToLogsOnError
-volumeMounts:
-  - {name: tls, mountPath: /tls}
 {{- end }}
 
 {{/* Helm reads a whole number as a float, which it would print as 1e+06. */}}

@@ -14,6 +14,9 @@ spec:
     metadata:
       labels:
         {{- include "ramet.labels" (list . "husk") | nindent 8 }}
+      annotations:
+        # It must outlast a scale-down, to move its node's guests.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: ramet-husk
       {{- include "ramet.scheduling" (list . "husk") | nindent 6 }}

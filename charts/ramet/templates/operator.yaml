@@ -1,12 +1,11 @@
-{{- if not (eq .Release.Namespace "ramet-system") }}
-{{- fail "install Ramet with --namespace ramet-system, where kubectl ramet looks for its gateway" }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "ramet.metadata" (list . "operator") | nindent 2 }}
 spec:
   replicas: {{ .Values.operator.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels: {ramet.dev/component: operator}
   template:
@@ -16,6 +15,7 @@ spec:
     spec:
       serviceAccountName: ramet-operator
       {{- include "ramet.scheduling" (list . "operator") | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int64 .Values.gateway.shutdownSeconds }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -27,6 +27,17 @@ spec:
           args:
             - --tls-dir=/tls
             - --issue-certificates={{ .Values.certificateLifetime }}
+            - --gateway-tls-listen=:8443
+            {{- if .Values.gateway.tlsSecretName }}
+            - --gateway-tls-dir=/gateway-tls
+            {{- end }}
+            {{- if not .Values.gateway.http }}
+            - --gateway-listen=127.0.0.1:8080
+            {{- end }}
+            {{- if .Values.autoscaling }}
+            {{- $selector := include "ramet.nodeSelector" (list . "husk") | fromYaml }}
+            - {{ dict "nodeSelector" $selector "tolerations" .Values.husk.tolerations | toJson | printf "--husk-scheduling=%s" | quote }}
+            {{- end }}
             - --max-sandboxes={{ include "ramet.quantity" .Values.limits.sandboxes }}
             - --max-cpus={{ include "ramet.quantity" .Values.limits.cpus }}
             - --max-memory={{ include "ramet.quantity" .Values.limits.memory }}
@@ -52,21 +63,30 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
           startupProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 150
           readinessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
             timeoutSeconds: 10
           livenessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
+          volumeMounts:
+            - {name: tls, mountPath: /tls}
+            {{- if .Values.gateway.tlsSecretName }}
+            - {name: gateway-tls, mountPath: /gateway-tls, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tls, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
+        {{- with .Values.gateway.tlsSecretName }}
+        - {name: gateway-tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -74,8 +94,12 @@ metadata:
   {{- include "ramet.metadata" (list . "gateway") | nindent 2 }}
 spec:
   selector: {ramet.dev/component: operator}
+  ipFamilyPolicy: PreferDualStack
   ports:
+    {{- if .Values.gateway.http }}
     - {name: http, port: 80, targetPort: http}
+    {{- end }}
+    - {name: https, port: 443, targetPort: https}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -75,10 +75,10 @@ kind: Role
 metadata:
   {{- include "ramet.metadata" (list . "operator") | nindent 2 }}
 rules:
-  # The husks', and its own.
+  # Its own, and the husks', which it deletes after their Nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, watch, create]
+    verbs: [list, watch, create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [ramet-operator]
@@ -87,7 +87,7 @@ rules:
     resources: [secrets]
     resourceNames: [ramet-authority, ramet-husk-tls]
     verbs: [update]
-  # The sentinels that hold up a drain.
+  # The sentinels that hold up a drain, and the placeholders that ask for nodes.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete]

@@ -35,7 +35,7 @@ rules:
   # Every call there needs a sandbox's token too, which is in a Secret of its namespace.
   - apiGroups: [""]
     resources: [services/proxy]
-    resourceNames: ["ramet-gateway:http"]
+    resourceNames: ["https:ramet-gateway:https", "ramet-gateway:http"]
     verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,4 +44,4 @@ metadata:
   {{- include "ramet.metadata" (list . "gateway") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ramet-gateway}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  {{- toYaml .Values.gateway.subjects | nindent 2 }}

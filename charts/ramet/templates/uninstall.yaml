@@ -12,9 +12,6 @@ rules:
     resources: [deployments, daemonsets]
     resourceNames: [ramet-operator, ramet-husk]
     verbs: [delete]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [ramet-authority, ramet-husk-tls]
@@ -52,5 +49,7 @@ spec:
             - --tls-dir=/tls
             - --issue-certificates={{ .Values.certificateLifetime }}
             - --uninstall={{ .Values.uninstall.nodes }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls}
       volumes:
         - {name: tls, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

@@ -1,35 +1,18 @@
 """What a released Ramet left on a node or in an archive, and its programs, beside this one's."""
 
-import os
-
 import pytest
 
 import lab
 from outside import PORT, outside_world
 from ramet_lab import layout
+from releases import RELEASES, build_release
 from sandboxes import COUNTER, Branch, count_of, counts_on
 from services import endpoint, fetch
 
-RELEASES = {"0.1.0": "9a29c5249be6f1087d9bf031519d7596096f15c1"}
 SERVER = "198.51.100.11"
 RULES = [{"cidr": f"{SERVER}/32"}, {"host": "echo.test"}]
 # One connection that lasts: what is written to /run/say comes back in /run/heard.
 CHAT = f"mkfifo /run/say; setsid nc {SERVER} {PORT} <>/run/say >/run/heard 2>&1 &"
-PROGRAMS = ["ramet-husk", "ramet-vmm", "initramfs", "ramet-operator", "kubectl-ramet"]
-
-
-def build_release(commit):
-    source = layout.CACHE / "releases" / commit
-    build = source / "build"
-    if not source.exists():
-        source.mkdir(parents=True)
-        archive = lab.run("git", "-C", layout.CHECKOUT, "archive", commit, input=b"").stdout
-        lab.run("tar", "-x", "-C", source, input=archive)
-    env = {"CCACHE_BASEDIR": str(source), "CCACHE_NOHASHDIR": "1"}
-    lab.run("cmake", "-S", source, "-B", build, "-GNinja", f"-DRAMET_CACHE={layout.CACHE}")
-    jobs = f"-j{len(os.sched_getaffinity(0))}"
-    lab.run("ninja", "-C", build, jobs, *PROGRAMS, env=env, timeout=3000)
-    return build
 
 
 def run_husk_of(build):
