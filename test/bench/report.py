@@ -70,6 +70,32 @@ def counted_targets(samples):
         )
 
 
+def scale_targets(samples):
+    """10,000 Sandboxes on 200 stand-in nodes, against a tenth of each."""
+
+    def growth(figure, share):
+        return lambda: (
+            share * ratio_of(samples, f"objects_10000.{figure}", f"objects_1000.{figure}")
+        )
+
+    def largest(figure):
+        median_of(samples, f"objects_10000.{figure}")
+        return max(samples[f"objects_10000.{figure}"])
+
+    name = "The operator with 10,000 Sandboxes on 200 nodes"
+    yield f"{name}: peak memory, MiB", lambda: largest("operator_mib"), "≤", 400
+    yield f"{name}: writes at rest", lambda: largest("writes_at_rest"), "≤", 0
+    for what, figure, share in [
+        ("memory", "operator_mib", 0.1),
+        ("processor time to start", "start_cpu_ms", 0.1),
+        ("requests to start", "start_requests", 0.1),
+        ("requests to run it", "requests", 1),
+        ("processor time to run it", "cpu_ms", 1),
+        ("time to run it", "each_ms", 1),
+    ]:
+        yield f"For each Sandbox, at 10,000 ÷ at 1,000: {what}", growth(figure, share), "≤", 1.25
+
+
 def wall_targets(samples):
     """The same, for the wall clock."""
     p50, ratio = functools.partial(median_of, samples), functools.partial(ratio_of, samples)
@@ -152,16 +178,7 @@ def wall_targets(samples):
         "≤",
         1,
     )
-    yield (
-        "The operator's peak memory with 5,000 Sandboxes and a stand-in husk, MiB",
-        lambda: p50("objects_5000.operator_mib") and max(samples["objects_5000.operator_mib"]),
-        "≤",
-        200,
-    )
-    yield "Its writes at rest", lambda: p50("objects_5000.writes_at_rest"), "≤", 0
-    for what, figure in ("time", "each_ms"), ("processor time", "cpu_ms"):
-        many, few = f"objects_5000.{figure}", f"objects_500.{figure}"
-        yield f"Its {what} per object, at 5,000 ÷ at 500", ratio(many, few), "≤", 1.25
+    yield from scale_targets(samples)
     yield "Second checkpoint after 16 MiB of writes, MiB", lambda: p50("branch.second_mib"), "≤", 32
     yield "Start from a loaded Branch ÷ fork", ratio("branch.start_ms", "branch.fork_ms"), "≤", 1.25
     for what, figure, bound in [

@@ -1,11 +1,13 @@
-"""The operator with thousands of Sandboxes, on the real API server and a stand-in husk.
+"""The operator with thousands of Sandboxes, on the real API server and stand-in husks.
 
 `run` starts it with a number of rounds and a RAMET_LAB_DIR of its own, and reads its samples from
 standard output.
 """
 
+import contextlib
 import json
 import os
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,9 @@ from ramet_lab.processes import Daemon
 from sandboxes import manifest
 
 REST_SECONDS = 30
+# As many as a stand-in takes.
+ON_EACH_NODE = 50
+SIZES = 1000, 10000
 
 
 def operator_cpu_ms():
@@ -30,7 +35,7 @@ def operator_peak_mib():
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def writes(api):
+def requests(api, verbs):
     """Of anything that the operator can write but its Lease, by anybody."""
     kinds = ("sandboxes", "branches", "sandboxpools", "secrets", "events", "services", "pods")
     return sum(
@@ -38,8 +43,16 @@ def writes(api):
         for line in api.call("GET", "/metrics").decode().splitlines()
         if line.startswith("apiserver_request_total")
         and any(f'resource="{kind}"' in line for kind in kinds)
-        and not any(f'verb="{verb}"' in line for verb in ("GET", "LIST", "WATCH"))
+        and any(f'verb="{verb}"' in line for verb in verbs)
     )
+
+
+def writes(api):
+    return requests(api, ("POST", "PUT", "PATCH", "APPLY", "DELETE"))
+
+
+def all_requests(api):
+    return writes(api) + requests(api, ("GET", "LIST"))
 
 
 def add(api, numbers):
@@ -62,35 +75,61 @@ def settle(api):
     return last
 
 
-def measure():
-    api = Api("default")
-    for first, last in (0, 500), (500, 4500), (4500, 5000):
-        millis, cpu = add(api, range(first, last))
-        settle(api)
-        if last - first == 500:
-            yield from [(f"objects_{last}.each_ms", millis), (f"objects_{last}.cpu_ms", cpu)]
-    before = settle(api)
-    time.sleep(REST_SECONDS)
-    yield "objects_5000.operator_mib", operator_peak_mib()
+@contextlib.contextmanager
+def stand_ins(api, first, end):
+    for number in range(first, end):
+        status = {"addresses": [{"type": "InternalIP", "address": f"10.78.0.{number + 1}"}]}
+        node = {"metadata": {"name": f"stand-in-{number}"}, "status": status}
+        api.call("POST", "/api/v1/nodes", json.dumps(node))
+    program = layout.build_directory() / "bin/ramet-stand-in"
+    arguments = [layout.INNER_KUBECONFIG, pki.HUSK, layout.HOST_ADDRESS, str(first), str(end)]
+    with lab.server(program, *arguments, stderr=subprocess.DEVNULL):
+        last = f"stand-in-{end - 1}: connected"
+        lab.wait_for(lambda: last in lab.logs("operator"), "the stand-ins", 600)
+        yield
 
-    # A new leader lists them all, and looks at each.
+
+def restart_and_rest(api):
+    """A new leader lists all objects, and looks at each."""
+    before, asked = settle(api), all_requests(api)
     elections = lab.logs("operator").count("this replica leads")
     lab.restart("operator")
     lab.wait_for(lambda: lab.logs("operator").count("this replica leads") > elections, "a leader")
-    time.sleep(REST_SECONDS / 3)
-    yield "objects_5000.operator_mib", operator_peak_mib()
-    yield "objects_5000.writes_at_rest", writes(api) - before
+    # Until it takes under a twentieth of a processor.
+    spent = -1000
+    while spent + 100 < (spent := operator_cpu_ms()):
+        time.sleep(2)
+    yield "start_cpu_ms", spent
+    yield "start_requests", all_requests(api) - asked
+    time.sleep(REST_SECONDS)
+    yield "rest_cpu_ms", operator_cpu_ms() - spent
+    yield "operator_mib", operator_peak_mib()
+    yield "writes_at_rest", writes(api) - before
+
+
+def measure():
+    api, made = Api("default"), 0
+    with contextlib.ExitStack() as nodes:
+        for size in SIZES:
+            nodes.enter_context(stand_ins(api, made // ON_EACH_NODE, size // ON_EACH_NODE))
+            add(api, range(made, size - 500))
+            settle(api)
+            asked, made = all_requests(api), size
+            millis, cpu = add(api, range(size - 500, size))
+            settle(api)
+            figures = [("each_ms", millis), ("cpu_ms", cpu), ("operator_mib", operator_peak_mib())]
+            # Less the one that made it.
+            figures.append(("requests", (all_requests(api) - asked) / 500 - 1))
+            for name, value in [*figures, *restart_and_rest(api)]:
+                yield f"objects_{size}.{name}", value
 
 
 def run_round():
     try:
         lab.run(lab.HACK_LAB, "up", "--only=cluster")
         lab.restart("operator")
-        program = layout.build_directory() / "bin/ramet-stand-in"
-        with lab.server(program, layout.INNER_KUBECONFIG, pki.HUSK, f"{layout.HOST_ADDRESS}:7443"):
-            lab.wait_for(lambda: "stand-in: connected" in lab.logs("operator"), "the stand-in")
-            for name, value in measure():
-                print(name, value, sep="\t", flush=True)
+        for name, value in measure():
+            print(name, value, sep="\t", flush=True)
     finally:
         lab.run(lab.HACK_LAB, "down")
 

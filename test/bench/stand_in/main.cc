@@ -1,9 +1,12 @@
-// ramet-stand-in KUBECONFIG TLS_DIRECTORY ADDRESS
+// ramet-stand-in KUBECONFIG TLS_DIRECTORY HOST FIRST END
 //
-// A husk that runs nothing and says that all runs, for measuring the operator alone.
+// The husks of the nodes stand-in-FIRST up to END. They run nothing and say that all runs, for
+// measuring the operator alone.
 
 #include <grpcpp/server_builder.h>
+#include <unistd.h>
 
+#include "lib/base/text.h"
 #include "lib/rpc/tls.h"
 #include "proto/husk.grpc.pb.h"
 #include "shim/husk/base/broadcaster.h"
@@ -12,13 +15,13 @@
 namespace ramet::husk {
 namespace {
 
+constexpr uint32_t kFirstPort = 20000;
+constexpr int kGuestsOnANode = 50;
+constexpr int64_t kGuestBytes = int64_t{512} << 20;
+
 class StandIn final : public Husk::Service {
  public:
-  StandIn() {
-    NodeCapacity room;
-    room.set_bytes(int64_t{1} << 50);
-    broadcaster_.SetRoom(room);
-  }
+  StandIn() { TakeRoom(0); }
 
   grpc::Status Watch(grpc::ServerContext* context, const WatchRequest* /*request*/,
                      grpc::ServerWriter<NodeUpdate>* writer) override {
@@ -30,6 +33,7 @@ class StandIn final : public Husk::Service {
 
   grpc::Status Start(grpc::ServerContext* /*context*/, const StartRequest* request,
                      Vm* vm) override {
+    if (!TakeRoom(1)) return {grpc::StatusCode::RESOURCE_EXHAUSTED, "no room"};
     *vm->mutable_ref() = request->ref();
     *vm->mutable_shape() = request->image().shape();
     vm->set_state(Vm::RUNNING);
@@ -48,27 +52,48 @@ class StandIn final : public Husk::Service {
   }
 
  private:
+  bool TakeRoom(int guests) {
+    const std::scoped_lock lock(mutex_);
+    if (guests > free_) return false;
+    free_ -= guests;
+    NodeCapacity room;
+    room.set_bytes(free_ * kGuestBytes);
+    room.set_overcommit(1);
+    room.set_revision(Revision_MAX);
+    broadcaster_.SetRoom(room);
+    return true;
+  }
+
   Broadcaster broadcaster_;
+  std::mutex mutex_;  // Guards the next.
+  int free_ = kGuestsOnANode;
 };
+
+// It lasts as long as the process.
+bool Serve(const char* kubeconfig, const char* tls_directory, const char* host, uint32_t number) {
+  const std::string address = Cat(host, ":", kFirstPort + number);
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(address, rpc::ServerCredentials(tls_directory));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  if (builder.RegisterService(new StandIn).BuildAndStart().release() == nullptr) return false;
+  auto announcer = Announcer::Start({.kubeconfig = kubeconfig,
+                                     .lease_namespace = "ramet-system",
+                                     .node_name = Cat("stand-in-", number),
+                                     .address = address,
+                                     .problem = [] { return ""; },
+                                     .warning = [] { return ""; },
+                                     .on_renewed = [](Clock::time_point) {}});
+  return announcer && announcer->release() != nullptr;
+}
 
 }  // namespace
 }  // namespace ramet::husk
 
 int main(int argc, char** argv) {
-  if (argc != 4) return EXIT_FAILURE;
-  ramet::husk::StandIn service;
-  grpc::ServerBuilder builder;
-  builder.AddListeningPort(argv[3], ramet::rpc::ServerCredentials(argv[2]));
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  const auto server = builder.RegisterService(&service).BuildAndStart();
-  const auto announcer =
-      ramet::husk::Announcer::Start({.kubeconfig = argv[1],
-                                     .lease_namespace = "ramet-system",
-                                     .node_name = "stand-in",
-                                     .address = argv[3],
-                                     .problem = [] { return ""; },
-                                     .warning = [] { return ""; },
-                                     .on_renewed = [](ramet::Clock::time_point) {}});
-  if (!server || !announcer) return EXIT_FAILURE;
-  server->Wait();
+  if (argc != 6) return EXIT_FAILURE;
+  const uint32_t end = ramet::ParseDecimal(argv[5]).value_or(0);
+  for (uint32_t number = ramet::ParseDecimal(argv[4]).value_or(0); number < end; ++number) {
+    if (!ramet::husk::Serve(argv[1], argv[2], argv[3], number)) return EXIT_FAILURE;
+  }
+  pause();
 }
