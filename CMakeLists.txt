@@ -10,6 +10,7 @@ set(CMAKE_CXX_COMPILER_LAUNCHER env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 ccache
 set(RAMET_CACHE $ENV{HOME}/.cache/ramet CACHE PATH "Where hack/setup keeps tools and kernels")
 
 option(RAMET_CHECKED "Build the unit tests and the fuzzers under ASan and UBSan. Needs Clang" OFF)
+option(RAMET_QUICK "Optimize only what guests' memory and disks pass through, to build sooner" OFF)
 
 # Designated initializers leave fields at their defaults on purpose.
 add_compile_options(-g1 -Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections
@@ -27,6 +28,8 @@ if(RAMET_CHECKED)
   add_link_options(-fsanitize=address,undefined)
   # Otherwise Clang blames us for a deprecated call within the library's std::stable_sort.
   add_compile_options(-U__DEPRECATED)
+elseif(RAMET_QUICK)
+  add_compile_options(-g0)
 else()
   add_compile_options(-O2 -fstack-protector-strong)
   add_compile_definitions(_FORTIFY_SOURCE=2)
@@ -54,12 +57,17 @@ add_subdirectory(test/sim/api_server)
 add_subdirectory(lib/rpc)
 add_subdirectory(lib/tree)
 add_subdirectory(lib/x509)
-add_subdirectory(guest-agent)
-add_subdirectory(shim/store)
-add_subdirectory(shim/store/saved)
-add_subdirectory(shim/store/unpack)
-add_subdirectory(shim/store/images)
-add_subdirectory(shim/vmm)
+block()
+  if(RAMET_QUICK)
+    set(CMAKE_CXX_FLAGS -O1)
+  endif()
+  add_subdirectory(guest-agent)
+  add_subdirectory(shim/store)
+  add_subdirectory(shim/store/saved)
+  add_subdirectory(shim/store/unpack)
+  add_subdirectory(shim/store/images)
+  add_subdirectory(shim/vmm)
+endblock()
 add_subdirectory(shim/keeper)
 add_subdirectory(shim/husk)
 add_subdirectory(operator)
@@ -69,3 +77,7 @@ add_subdirectory(test/bench/node)
 add_subdirectory(test/bench/stand_in)
 add_subdirectory(test/fuzz)
 add_subdirectory(test/sim)
+
+# All that is shipped.
+add_custom_target(programs DEPENDS initramfs kubectl-ramet ramet-husk ramet-operator ramet-proxy
+                                   ramet-unpack ramet-vmm)

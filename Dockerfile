@@ -8,7 +8,7 @@ COPY . /ramet
 WORKDIR /ramet
 RUN hack/setup --no-lab \
  && cmake -S . -B build -G Ninja \
- && cmake --build build --target ramet-operator ramet-husk ramet-vmm ramet-proxy initramfs \
+ && cmake --build build --target programs \
  && images/assemble operator /operator \
  && images/assemble husk /husk
 

@@ -46,7 +46,13 @@ checked: setup
 images: build
 	@images/build
 
-demo: build
+# Unless there is a build already, it makes a quick one, while the lab's packages are installed.
+demo: export RAMET_BUILD := $(RAMET_BUILD)$(if $(wildcard $(RAMET_BUILD)/build.ninja),,/quick)
+demo:
+	@hack/setup --no-lab
+	@$(CONFIGURE) -B "$(RAMET_BUILD)" -DRAMET_QUICK=$(if $(filter %/quick,$(RAMET_BUILD)),ON,OFF)
+	@hack/setup --demo & cmake --build "$(RAMET_BUILD)" --parallel $$(nproc) --target programs; \
+	  built=$$?; wait $$! && exit $$built
 	@hack/demo
 
 test: test-e2e test-helm test-unit
