@@ -73,8 +73,8 @@ class Trial {
          {"disk", &Trial::CheckDisk, kKeepAway},
          {"clock", &Trial::CheckClock, "Set the node's clock, and keep it set with NTP"},
          {"default deny", &Trial::CheckDefaultDeny,
-          "Cordon this node. Something else changes its guests' nftables rules: stop that, and "
-          "restart its ramet-husk pod"},
+          "Something else has changed its guests' nftables rules. Stop that, and drain and reboot "
+          "the node"},
          {"suspend and resume", &Trial::SuspendAndResume, kKeepAway}}};
     for (const Step& step : kSteps) {
       fix_ = step.fix;

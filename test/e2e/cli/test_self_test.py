@@ -77,7 +77,7 @@ def no_firewall():
         lab.node(*IN_GUESTS_NETWORK, "nft", "add", "table", "inet", "ramet", "{ flags dormant; }")
         yield
     finally:
-        lab.restart("husk")
+        lab.node(*IN_GUESTS_NETWORK, "nft", "add", "table", "inet", "ramet")
 
 
 @pytest.mark.soak
