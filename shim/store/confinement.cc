@@ -181,12 +181,13 @@ Result<> Attend(const ImageOptions& options, const Job& job, std::array<pollfd, 
     if (!ready && ready.error().code != ETIMEDOUT) return ready;
     for (size_t i = 0; i < streams.size(); ++i) {
       if (streams[i].revents == 0) continue;
-      std::array<char, 16384> buffer;
+      std::array<char, 65536> buffer;
       const ssize_t count = read(streams[i].fd, buffer.data(), buffer.size());
       if (count > 0) texts[i].append(buffer.data(), count);
       if (count <= 0) streams[i].fd = -1;
       if (texts[i].size() > kMaxJobOutputBytes) return Fail(job.argv[0], " said too much");
     }
+    if (job.take) TRY(job.take(std::exchange(texts[0], {})));
     TRY(CheckFloor(options, job));
     if (job.heard) job.heard(texts[0].size());
     if (job.check) TRY(job.check());
@@ -220,12 +221,15 @@ Result<std::string> RunInSlot(const ImageOptions& options, const Job& job, const
     credentials =
         TRY(FileInMemory([&](const Fd& file) { return WriteAll(file.get(), *job.credentials); }));
   }
+  const Fd input =
+      TRY(FileInMemory([&](const Fd& file) { return WriteAll(file.get(), job.input); }));
   auto [out, its_out] = TRY(SocketPair(SOCK_STREAM));
   auto [err, its_err] = TRY(SocketPair(SOCK_STREAM));
   auto [gate, its_gate] = TRY(SocketPair(SOCK_STREAM));
   Command command{.argv = JailCommand(job, slot.uid()),
-                  .fds = {-1, its_out.get(), its_err.get(), its_gate.get(), filter.get()}};
+                  .fds = {input.get(), its_out.get(), its_err.get(), its_gate.get(), filter.get()}};
   if (credentials) command.fds.push_back(credentials.get());
+  command.fds.insert(command.fds.end(), job.fds.begin(), job.fds.end());
   const Process process = TRY(Process::Spawn(command));
   for (Fd* end : {&its_out, &its_err, &its_gate}) *end = Fd();
 

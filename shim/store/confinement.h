@@ -1,4 +1,4 @@
-// Jails the programs that talk to an untrusted registry, or read an untrusted image's contents.
+// Jails the programs that talk to an untrusted registry, or read an untrusted image or disk.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,8 @@ inline constexpr int kProgramFailed = ECHILD;
 // In a client's jail: its credentials, and a small directory in memory.
 inline constexpr const char* kJailCredentials = "/auth.json";
 inline constexpr const char* kJailHome = "/home";
+
+inline constexpr int kFirstJobFd = 5;
 
 struct Job {
   std::vector<std::string> argv;
@@ -31,6 +33,11 @@ struct Job {
   std::function<Result<>()> check;
   // Told as often how long its output is.
   std::function<void(size_t bytes)> heard;
+  // Its standard input, and for an unpacker its descriptors from kFirstJobFd on.
+  std::string input;
+  std::vector<int> fds;
+  // If set, it is given the output as that comes, and none is returned. An error ends the job.
+  std::function<Result<>(std::string_view bytes)> take;
 };
 
 // Runs it in namespaces and a cgroup of its own, under a seccomp filter, and returns its output.
