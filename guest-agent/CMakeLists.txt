@@ -1,5 +1,6 @@
 # Each folder can include only those above it.
 add_subdirectory(base)     # The event loop, connections from the host, files and users.
+add_subdirectory(merge)    # Writing the files of a merge, all or none.
 add_subdirectory(helpers)  # The subprocesses that serve files, watches and ports.
 add_subdirectory(process)  # Starting, streaming and reaping commands.
 add_subdirectory(system)   # Boot, volumes, and resetting the guest's identity.

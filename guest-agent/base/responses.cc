@@ -22,6 +22,8 @@ agent::Error::Code CodeOf(const Error& error) {
       return agent::Error::DISK_FULL;
     case ENOSYS:
       return agent::Error::UNIMPLEMENTED;
+    case ECANCELED:
+      return agent::Error::REFUSED;
     case EIO:
       return agent::Error::INTERNAL;
     default:

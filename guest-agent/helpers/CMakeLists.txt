@@ -1,1 +1,1 @@
-ramet_library(agent_helpers DEPS agent_base tree)
+ramet_library(agent_helpers DEPS agent_merge tree)

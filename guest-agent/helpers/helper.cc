@@ -28,6 +28,8 @@ Result<agent::Response> Run() {
   switch (request.kind()) {
     case agent::Errand::DIAL:
       return Dial(request.number());
+    case agent::Errand::STAGE:
+      return StageMerge(request.other());
     case agent::Errand::WATCH:
     case agent::Errand::START_WATCHER:
     case agent::Errand::POLL_WATCHER:

@@ -25,5 +25,6 @@ Result<agent::Piece> ReceivePiece();
 Result<agent::Response> RunFileHelper(const agent::Errand& request);
 Result<agent::Response> RunWatchHelper(const agent::Errand& request);
 Result<agent::Response> Dial(uint32_t port);
+Result<agent::Response> StageMerge(const std::string& id);
 
 }  // namespace ramet::guest

@@ -14,6 +14,7 @@ constexpr std::chrono::seconds kIncidentCheckInterval{30};
 constexpr std::chrono::seconds kIncidentCheckAfterFailure{1};
 
 constexpr std::chrono::milliseconds kShortestUsageWindow{500};
+constexpr std::chrono::seconds kCommitFreezeTimeout{10};
 
 bool Closed(const Client& client) { return !client->open(); }
 
@@ -56,6 +57,8 @@ void Server::Route(const Client& client, agent::Request request) {
     case agent::Request::kIdle:
     case agent::Request::kGrow:
     case agent::Request::kShutdown:
+    case agent::Request::kFlush:
+    case agent::Request::kCommit:
       lifecycle_calls_.push_back({client, std::move(request)});
       break;
     case agent::Request::kScrub:
@@ -127,6 +130,10 @@ void Server::Handle(const Client& client, const agent::Request& request) {
     finish(machine_.Grow(request.grow()));
   } else if (request.has_shutdown()) {
     finish(Shutdown());
+  } else if (request.has_flush()) {
+    finish(machine_.Flush());
+  } else if (request.has_commit()) {
+    Commit(client, request);
   } else if (request.has_idle()) {
     ReportIdleness(client);
   } else if (request.has_freeze()) {
@@ -158,6 +165,10 @@ Result<> Server::Launch(const Client& client, const agent::Request& request) {
     return {};
   }
   last_active_ = Clock::now();
+  if (request.has_commit()) {
+    lifecycle_calls_.push_back({client, request});
+    return {};
+  }
   if (request.has_errand())
     return tasks_.StartHelper(request.errand(), client, machine_.workload_cgroup());
   agent::Response response;
@@ -241,6 +252,16 @@ Result<> Server::Boot(const agent::Boot& request) {
 Result<> Server::Shutdown() {
   command_.Configure(agent::NEVER, command_.restarts());
   return machine_.Shutdown();
+}
+
+// No capture sees a part of it, since a Freeze waits its turn, and this waits for a thaw.
+void Server::Commit(const Client& client, const agent::Request& request) {
+  if (frozen_) return Start(client, request);
+  frozen_ = true;
+  Result<> done = machine_.Freeze(After(kCommitFreezeTimeout));
+  if (done) done = machine_.Commit(request.commit());
+  LogFailure(Thaw());
+  done ? client->FinishWithDone() : client->FinishWithError(done.error());
 }
 
 void Server::Freeze(const Client& client, const agent::Freeze& request) {

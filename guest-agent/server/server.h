@@ -55,6 +55,7 @@ class Server {
   void Handle(const Client& client, const agent::Request& request);
   Result<> Boot(const agent::Boot& request);
   Result<> Shutdown();
+  void Commit(const Client& client, const agent::Request& request);
   void Freeze(const Client& client, const agent::Freeze& request);
   Result<> Thaw();
 

@@ -10,6 +10,8 @@
 #include <ctime>
 
 #include "guest-agent/base/files.h"
+#include "guest-agent/base/log.h"
+#include "guest-agent/merge/commit.h"
 #include "guest-agent/process/procfs.h"
 #include "guest-agent/system/growth.h"
 #include "guest-agent/system/identity/identity_files.h"
@@ -69,12 +71,11 @@ Result<agent::Profile> LinuxMachine::Boot(const agent::Boot& request) {
   if (!request.again()) *profile.mutable_boot() = request;
   const User user = TRY(FindUser("", profile.boot().user()).In("the image's user"));
   TRY(volumes_.MountAll(profile.boot(), disks, user, /*empty=*/!request.again()));
+  if (request.again()) LogFailure(UndoUnfinishedMerge(""));
   if (!request.again()) TRY(SaveProfile(profile));
   workload_ = TRY(Workload::Create());
   TRY(LimitProcesses(workload_.path()));
-  std::vector<std::string> mounts = {"/"};
-  for (const auto& volume : request.volumes()) mounts.push_back(volume.mount_path());
-  incidents_ = IncidentDetector(workload_.path(), std::move(mounts));
+  incidents_ = IncidentDetector(workload_.path(), volumes_.Mounts());
   random_ = TRY(Open("/dev/urandom", O_WRONLY));
   network_ = TRY(Network::Create());
   TRY(SetUpIdentityFiles(request.again()));
@@ -103,6 +104,18 @@ Result<> LinuxMachine::Shutdown() {
   sync();
   return {};
 }
+
+// Not sync, which would wait for the frozen server of a FUSE file system.
+Result<> LinuxMachine::Flush() {
+  for (const std::string& mount : volumes_.Mounts()) {
+    // The workload may have unmounted a volume, and even removed the directory.
+    const Result<Fd> top = Open(mount, O_RDONLY | O_DIRECTORY);
+    if (top && syncfs(top->get()) < 0) return Errno("write out ", mount);
+  }
+  return {};
+}
+
+Result<> LinuxMachine::Commit(const agent::Commit& request) { return CommitMerge("", request); }
 
 Result<> LinuxMachine::Freeze(Deadline deadline) {
   // Sync before a template is captured, or every sandbox would write out the same dirty pages.

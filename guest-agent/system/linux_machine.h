@@ -17,6 +17,8 @@ class LinuxMachine final : public Machine {
   Result<> SaveProfile(agent::Profile profile) override;
   Result<> Grow(const agent::Grow& size) override;
   Result<> Shutdown() override;
+  Result<> Flush() override;
+  Result<> Commit(const agent::Commit& request) override;
   Result<> Freeze(Deadline deadline) override;
   Result<> Thaw() override { return workload_.all().Thaw(); }
   Result<> Reseed(std::string_view entropy) override;

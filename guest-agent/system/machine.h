@@ -30,6 +30,9 @@ class Machine {
   // As proto/agent.proto describes the requests. Both run the loop.
   virtual Result<> Grow(const agent::Grow& size) = 0;
   virtual Result<> Shutdown() = 0;
+  // These two are for a frozen workload.
+  virtual Result<> Flush() = 0;
+  virtual Result<> Commit(const agent::Commit& request) = 0;
 
   // A failure can leave the workload partly frozen.
   virtual Result<> Freeze(Deadline deadline) = 0;

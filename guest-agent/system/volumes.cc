@@ -82,6 +82,12 @@ void Volumes::NoteOrder(agent::Boot& request) const {
   }
 }
 
+std::vector<std::string> Volumes::Mounts() const {
+  std::vector<std::string> mounts = {"/"};
+  for (const Volume& volume : volumes_) mounts.push_back(volume.path);
+  return mounts;
+}
+
 bool Volumes::any_fresh() const { return std::ranges::any_of(volumes_, &Volume::fresh); }
 
 Result<> Volumes::MountAsItIs(const Volume& volume) {

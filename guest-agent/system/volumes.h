@@ -21,6 +21,8 @@ class Volumes {
   // Puts first, in each volume of that same request, the disk that is in use now.
   void NoteOrder(agent::Boot& request) const;
 
+  // "/", and then each volume's path.
+  std::vector<std::string> Mounts() const;
   bool any_fresh() const;
 
   // Puts an empty file system, with the same owner and mode, in the place of each Fresh volume.

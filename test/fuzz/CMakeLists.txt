@@ -13,6 +13,7 @@ file(GLOB saved ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/blobs/sha256/*
      ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/index.json)
 
 ramet_fuzzer(agent 20000 DEPS agent_base husk_sandbox op_gateway)
+ramet_fuzzer(changes 1000 DEPS changes protobuf-lite)
 ramet_fuzzer(devices 20000 DEPS vmm protobuf-lite)
 ramet_fuzzer(dockerfile 5000 DEPS dockerfile SEEDS ${PROJECT_SOURCE_DIR}/test/unit/cli/every.Dockerfile)
 ramet_fuzzer(gateway 20000 DEPS op_gateway)

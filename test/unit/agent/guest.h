@@ -35,6 +35,8 @@ struct FakeMachine : Machine {
   }
   Result<> Grow(const agent::Grow&) override { return Do("grow"); }
   Result<> Shutdown() override { return Do("shutdown"); }
+  Result<> Flush() override { return Do("flush"); }
+  Result<> Commit(const agent::Commit&) override { return Do("commit"); }
   std::string machine_id() const override { return ""; }
   Result<> Freeze(Deadline) override { return Do("freeze"); }
   Result<> Thaw() override { return Do("thaw"); }

@@ -1,0 +1,1 @@
+ramet_library(agent_merge DEPS agent_base paths)
