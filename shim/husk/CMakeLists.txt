@@ -14,10 +14,11 @@ add_subdirectory(node)
 add_subdirectory(vmm)
 add_subdirectory(disk)
 add_subdirectory(linux)
+add_subdirectory(changes)
 add_subdirectory(rpc)
 
 add_executable(ramet-husk main.cc)
 target_link_libraries(ramet-husk PRIVATE husk_linux husk_rpc log)
-add_dependencies(ramet-husk ramet-unpack)
+add_dependencies(ramet-husk ramet-diff ramet-unpack)
 
 ramet_unit_test(husk DEPS husk_linux husk_rpc keeper sim_node)

@@ -6,7 +6,7 @@
 
 namespace ramet::husk {
 
-// It has at most one entry for each fork point or Branch. Thread-safe.
+// It has at most one entry for each fork point, Branch or ancestor. Thread-safe.
 class Keeper {
  public:
   struct Entry {
@@ -17,7 +17,7 @@ class Keeper {
 
   virtual ~Keeper() = default;
 
-  // Only the captures.
+  // All but the escrows.
   virtual Result<std::vector<Entry>> List() = 0;
   // For a capture that no VMM has made.
   virtual Result<> Put(const CaptureNote& note, const CaptureResult& capture) = 0;
@@ -33,6 +33,9 @@ class Keeper {
     if (!capture) return capture;
     capture->snapshot.metadata = note.metadata();
     capture->snapshot.gate_warning = note.gate_warning();
+    snapshot::Snapshot& state = capture->snapshot.state;
+    state.mutable_instant()->set_source(note.source());
+    state.mutable_instant()->set_at_unix_ns(capture->at_unix_ns);
     capture->claim = std::move(claim);
     return capture;
   }
@@ -40,6 +43,7 @@ class Keeper {
  protected:
   static std::string NameOf(const CaptureNote& note) {
     if (!note.escrow_of().empty()) return "escrow/" + note.escrow_of();
+    if (!note.ancestor().empty()) return "ancestor/" + note.ancestor();
     return Cat(note.for_branch() ? "branch/" : "fork/", note.ref().ns(), "/", note.ref().id());
   }
 };

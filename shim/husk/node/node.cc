@@ -69,7 +69,8 @@ Result<> Node::Recover() {
     saved[key] = record.vm();
     records.try_emplace(key, record.vm());
   }
-  TRY(AdoptCaptures());
+  // Those that no guest takes go with this.
+  const Lineage ancestors = TRY(AdoptCaptures());
   deps_.host.hypervisor.EndAllBut(vmms, /*spare_guests=*/some_corrupt);
   disks.insert(vmms.begin(), vmms.end());
   if (!some_corrupt) deps_.host.hypervisor.DropDisksBut(disks);
@@ -83,9 +84,14 @@ Result<> Node::Recover() {
   return {};
 }
 
-Result<> Node::AdoptCaptures() {
+Result<Lineage> Node::AdoptCaptures() {
   const std::vector<Keeper::Entry> entries = TRY(deps_.host.hypervisor.keeper().List());
+  Lineage ancestors;
   for (const auto& [note, settled] : entries) {
+    if (!note.ancestor().empty()) {
+      ancestors.push_back(deps_.ancestors.Adopt(note));
+      continue;
+    }
     std::function<void()> fetch =
         note.for_branch() ? branches_.AdoptCapture(note) : fork_points_.Adopt(note);
     // Any that an operator may know of has settled, and must be in this husk's first listing.
@@ -95,7 +101,7 @@ Result<> Node::AdoptCaptures() {
       Detach([fetch = std::move(fetch), busy = sessions_.Inherit(note.ref().id())] { fetch(); });
     }
   }
-  return {};
+  return ancestors;
 }
 
 std::pair<LoadOrigin, Shape> Node::SourceOf(const StartRequest& request) {
@@ -123,9 +129,12 @@ std::pair<LoadOrigin, Shape> Node::SourceOf(const StartRequest& request) {
 Result<Vm> Node::Start(const StartRequest& request) {
   const auto [load_source, source_shape] = SourceOf(request);
   const Shape shape = Grown(source_shape, request.size());
-  const auto load_origin = [load = load_source, size = request.size()] {
-    Result<Origin> origin = load();
-    if (origin) origin->size = size;
+  const auto load_origin = [this, load = load_source, ref = request.ref(),
+                            size = request.size()]() -> Result<Origin> {
+    Origin origin = TRY(load());
+    origin.size = size;
+    const auto source = Find(WithId(ref, origin.snapshot->state.instant().source()));
+    if (source) origin.lineage = source->lineage();
     return origin;
   };
   const std::scoped_lock admitting(admitting_);

@@ -47,7 +47,8 @@ class Node {
   Node(const Options& options, const Host& host) : deps_(options, host) {}
 
   Result<> Recover();
-  Result<> AdoptCaptures();
+  // Returns the ancestors among them.
+  Result<Lineage> AdoptCaptures();
   Result<std::map<std::string, VmRecord>> ReadJournal(bool& some_corrupt);
   // Repeats the hypervisor's self-test until it passes. Until then the node takes no guests.
   void AwaitSelfTest(const std::stop_token& stop);

@@ -1,1 +1,1 @@
-ramet_library(husk_rpc DEPS husk_disk husk_node kube rpc vmm)
+ramet_library(husk_rpc DEPS husk_changes husk_disk kube rpc vmm)

@@ -1,6 +1,5 @@
 #include "shim/husk/rpc/service.h"
 
-#include <grpc/grpc_security_constants.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -13,6 +12,8 @@
 #include "shim/husk/base/validation.h"
 #include "shim/husk/disk/uploads.h"
 #include "shim/husk/node/control.h"
+#include "shim/husk/rpc/authorize.h"
+#include "shim/husk/rpc/comparer.h"
 #include "shim/husk/rpc/relay.h"
 
 namespace ramet::husk {
@@ -29,18 +30,6 @@ constexpr size_t kMaxUserCalls = 8192;
 constexpr size_t kMaxSurveys = 16;
 constexpr size_t kMaxBlobCalls = 32;
 constexpr auto kLongestWaitForTurn = 1min;
-
-enum class Callers { kOperator, kHusksToo };
-
-Status Authorize(const ServerContext& context, const Result<>& checked = {},
-                 Callers callers = Callers::kOperator) {
-  const auto names = context.auth_context()->FindPropertyValues(GRPC_PEER_DNS_PROPERTY_NAME);
-  const auto is = [&](grpc::string_ref name) { return std::ranges::count(names, name) > 0; };
-  if (!is(rpc::kOperatorName) && !(callers == Callers::kHusksToo && is(rpc::kHuskName))) {
-    return {StatusCode::PERMISSION_DENIED, "the client's certificate is not ramet-operator's"};
-  }
-  return checked ? Status::OK : Status(StatusCode::INVALID_ARGUMENT, checked.error().message);
-}
 
 Status NotRunning() { return {StatusCode::NOT_FOUND, "the sandbox is not running on this node"}; }
 
@@ -320,9 +309,11 @@ Result<> Serve(Node& node, Uploads& uploads, const std::string& address,
                const std::string& tls_directory, const std::function<Result<>()>& listening) {
   TRY(rpc::CheckTlsDirectory(tls_directory));
   Service service(node, uploads);
+  const std::unique_ptr<grpc::Service> comparer = MakeComparer(node);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, rpc::ServerCredentials(tls_directory));
   builder.RegisterService(&service);
+  builder.RegisterService(comparer.get());
   // The operator finds a dead node by pinging it.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "shim/husk/resources/metrics.h"
-#include "shim/husk/sandbox/dormant_pool.h"
+#include "shim/husk/sandbox/ancestors.h"
 #include "shim/husk/saved/journal.h"
 #include "shim/husk/saved/snapshot_store.h"
 
@@ -21,6 +21,8 @@ struct Dependencies {
   Metrics metrics;
   Capacity capacity{options, host, broadcaster};
   DormantPool dormant{host.hypervisor};
+  const Flusher flusher{dormant, capacity};
+  Ancestors ancestors{host.hypervisor.keeper(), flusher};
   SnapshotStore store{host.snapshots, host.files, capacity};
   // A VmRecord for each VM.
   const Journal vm_journal{host.files, options.run_directory + "/vms"};

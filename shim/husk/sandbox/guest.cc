@@ -6,6 +6,7 @@
 #include "lib/base/random.h"
 #include "lib/control/egress.h"
 #include "shim/husk/base/failure.h"
+#include "shim/husk/sandbox/bundle.h"
 #include "shim/husk/sandbox/handshake.h"
 
 namespace ramet::husk {
@@ -62,6 +63,7 @@ void Guest::Claim(Guest& member, agent::Setup setup, const Size& size,
     if (own.restart_policy() != agent::INHERITED) vm.set_restart_policy(own.restart_policy());
     vm_ = std::move(member.vm_);
     origin_ = std::move(member.origin_);
+    lineage_ = deps_.ancestors.Descend(own.ref(), origin_, {});
     reservation_ = if_larger ? std::move(if_larger) : std::move(member.reservation_);
   });
   Detach([self = shared_from_this(), setup = std::move(setup), size]() mutable {
@@ -89,6 +91,7 @@ Result<Guest::AgentWatch> Guest::Bind(const agent::Setup& setup, const Size& siz
   TRY(GrowTo(size));
   AgentWatch agent = TRY(micro_vm->OpenAgentChannel());
   TRY(agent->Send(request, After(kIdentityTimeout)));
+  KeepLineage();
   const agent::Ready ready = TRY(AwaitReady(*agent, ReadyDeadline(setup)));
   Update([&](Vm& vm) {
     vm.set_state(Vm::RUNNING);
@@ -109,6 +112,8 @@ Result<Guest::AgentWatch> Guest::Restore(const LoadOrigin& load_origin, const ag
   resume.set_same_machine(origin.same_machine);
   resume.mutable_command()->mutable_args()->Add(origin.command.begin(), origin.command.end());
   TRY(SendResume(startup, std::move(resume)));
+  // While the guest is busy with that.
+  KeepLineage();
   return AwaitRunning(startup, setup);
 }
 
@@ -121,6 +126,9 @@ Result<Origin> Guest::RestoreFrozen(const LoadOrigin& load_origin, Startup& star
     if (origin.keep_loaded) origin_ = origin.snapshot;
     if (!origin.own_state) *record_.mutable_inherited_egress() = metadata.egress();
     Vm& vm = *record_.mutable_vm();
+    if (!origin.own_state && !origin.same_machine && !unlisted_ && !deleted_) {
+      lineage_ = deps_.ancestors.Descend(vm.ref(), origin.snapshot, origin.lineage);
+    }
     *vm.mutable_shape() = metadata.shape();
     vm.set_generation(metadata.generation());
     vm.set_image_digest(metadata.image_digest());
@@ -274,6 +282,7 @@ void Guest::Delete() {
   std::unique_lock lock(mutex_);
   std::shared_ptr<MicroVm> micro_vm = std::move(vm_);
   const std::shared_ptr<KeptDisks> disks = std::move(disks_);
+  const Lineage lineage = std::move(lineage_);
   const Ref ref = record_.vm().ref();
   reservation_.reset();
   forwarder_.reset();
@@ -332,6 +341,7 @@ Result<CaptureResult> Guest::CaptureStopped(const CaptureRequest& request, Captu
     *note.mutable_metadata()->mutable_shape() = made.snapshot.metadata.shape();
   } else {
     made.snapshot = TRY(deps_.store.Load(source.vm().ref(), source.manifest(), request.keys()));
+    TRY(Unbundle(made.snapshot));
   }
   made.at_unix_ns = UnixNanos();
   made.report.set_background_copy(true);
@@ -406,6 +416,8 @@ void Guest::Publish() {
   const Vm::State state = record_.vm().state();
   if (state == Vm::RUNNING && vm_) disks_ = vm_->disks();
   if (state == Vm::SUSPENDED) disks_.reset();
+  if (state == Vm::ENDED && !disks_) lineage_.clear();
+  NoteLineage();
   record_.set_disks_of(disks_ ? disks_->name() : "");
   record_.mutable_vm()->set_keeps_disks(disks_ && state == Vm::ENDED);
   if (deleted_ || unlisted_) return;

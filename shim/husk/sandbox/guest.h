@@ -22,9 +22,17 @@ struct Origin {
   bool same_machine = false;
   // What the VM grows to before its workload runs.
   Size size;
+  // That of the snapshot's source, as far as this node has it.
+  Lineage lineage;
 };
 // It may take long, as when an image has to be pulled.
 using LoadOrigin = std::function<Result<Origin>()>;
+
+// A sandbox or a Branch at one instant.
+struct Sighting {
+  SnapshotRef snapshot;
+  Lineage lineage;
+};
 
 // The VMM that a journaled record says should still live, or empty.
 std::string LiveVmmOf(const VmRecord& record);
@@ -71,6 +79,14 @@ class Guest : public std::enable_shared_from_this<Guest> {
   Result<Fd> ConnectToAgent(const ResumeRequest* wake = nullptr);
   // Its VMM's log, and a descriptor that is readable once that VMM has ended.
   Result<std::pair<Fd, Fd>> OpenConsole() const;
+
+  // In guest_files.cc.
+  // It has none while it is suspended.
+  Lineage lineage() const;
+  // As it is now, whether it runs, is suspended, or has ended and keeps its disks.
+  Result<Sighting> Look(const Keys& keys);
+  // Records that it holds secrets, before it is given any.
+  Result<> AdmitSecrets();
 
   // In guest_network.cc. Without rules of its own it has those that it inherited.
   Result<> SetEgress(const std::optional<Egress>& egress);
@@ -140,7 +156,8 @@ class Guest : public std::enable_shared_from_this<Guest> {
 
   // In guest_suspend.cc.
   Result<bool> IsIdle(const MicroVm& micro_vm, uint64_t timeout_ms);
-  Result<> SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request);
+  Result<> SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request,
+                       const std::vector<SnapshotRef>& ancestors);
   // Stores a change to the record of a suspended guest. Needs `mutex_`.
   Result<> RewriteSavedRecord();
   // Starts a second VM, unlisted, which takes the place of the present one if it gets ready.
@@ -170,6 +187,14 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // For a guest that has ended: one that has just booted from its disks, and has started nothing.
   Result<Snapshot> BootFromDisks(const Shape& shape);
   Result<AgentWatch> Reboot(const Shape& shape, agent::Setup setup);
+
+  // In guest_files.cc.
+  Result<Sighting> LoadSavedState(const Keys& keys) const;
+  // The same, and the guest has its lineage again.
+  Result<SnapshotRef> Reawaken(const Keys& keys);
+  void KeepLineage() const;
+  // Copies the names into the record. Needs `mutex_`.
+  void NoteLineage();
 
   // In guest_recovery.cc.
   // For a guest with no VMM. If it has no saved state either, it has ended.
@@ -217,6 +242,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   // While it runs: its origin, if that is to stay loaded, and its share of the node's memory.
   SnapshotRef origin_;
   Capacity::Reservation reservation_;
+  Lineage lineage_ = deps_.ancestors.Find(record_.ancestors());
   Credentials credentials_;
   std::unique_ptr<PortForwarder> forwarder_;
   // Clients of its ports that wait to be listed.

@@ -12,6 +12,7 @@
 #include "lib/base/log.h"
 #include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
+#include "shim/husk/sandbox/bundle.h"
 #include "shim/husk/sandbox/guest.h"
 #include "shim/husk/sandbox/handshake.h"
 
@@ -71,18 +72,20 @@ Result<> Guest::Suspend(const SuspendRequest& request) {
   std::shared_ptr<MicroVm> micro_vm = TRY(RunningVm());
   TRY(GrowMachine());
   if (for_idleness && !TRY(IsIdle(*micro_vm, request.idle_timeout_ms()))) return {};
-  Result<> saved = SaveAndStop(*micro_vm, request);
+  Result<> saved = SaveAndStop(*micro_vm, request, DisksOf(lineage()));
   micro_vm.reset();
   if (!saved) deps_.store.RemoveVmState(request.ref());
   Update([](Vm&) {});
   return saved;
 }
 
-Result<> Guest::SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request) {
+Result<> Guest::SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request,
+                            const std::vector<SnapshotRef>& ancestors) {
   VmRecord asleep = record();
   Vm& vm = *asleep.mutable_vm();
   CaptureResult held = TRY(micro_vm.CaptureAndHold(vm.shape()));
   held.snapshot.metadata = metadata();
+  TRY(Bundle(held.snapshot, ancestors));
   held.snapshot.purpose =
       request.departing() ? Snapshot::Purpose::kDeparture : Snapshot::Purpose::kSuspension;
   const SavedSnapshot saved =
@@ -90,6 +93,7 @@ Result<> Guest::SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request) {
   *asleep.mutable_manifest() = saved.manifest;
   asleep.clear_vmm();
   asleep.clear_disks_of();
+  asleep.clear_ancestors();
   vm.set_state(Vm::SUSPENDED);
   vm.set_suspended_at_unix_ns(held.at_unix_ns);
   vm.set_suspended_for_idleness(request.idle_timeout_ms() > 0);
@@ -104,6 +108,7 @@ Result<> Guest::SaveAndStop(MicroVm& micro_vm, const SuspendRequest& request) {
   ++incarnation_;
   vm_.reset();
   const SnapshotRef origin = std::move(origin_);
+  const Lineage lineage = std::move(lineage_);
   reservation_.reset();
   lock.unlock();
   micro_vm.Stop();
@@ -131,9 +136,8 @@ Result<> Guest::Resume(const ResumeRequest& request, bool for_call) {
   }
   if (for_call && vm.departing()) return Fail("it is moving to another node");
   const auto load_origin = [&]() -> Result<Origin> {
-    Snapshot snapshot = TRY(deps_.store.Load(vm.ref(), asleep.manifest(), request.keys()));
-    return Origin{.snapshot = std::make_shared<const Snapshot>(std::move(snapshot)),
-                  .own_state = true};
+    SnapshotRef snapshot = TRY(Reawaken(request.keys()));
+    return Origin{.snapshot = std::move(snapshot), .own_state = true};
   };
   const auto start = [&](Guest& successor) -> Result<AgentWatch> {
     Startup startup;
@@ -211,6 +215,8 @@ Result<> Guest::Rollback(const LoadOrigin& load_origin, const RollbackRequest& r
   Capacity::Reservation reservation;
   if (vm.state() == Vm::SUSPENDED) {
     reservation = TRY(deps_.capacity.Reserve(deps_.capacity.ShareOf(vm.shape())));
+    // Only for its lineage. A saved state that can't be loaded is one reason to roll back.
+    (void)Reawaken(request.start().branch().keys());
   } else {
     TRY(RunningVm());
   }
@@ -246,6 +252,7 @@ Result<> Guest::Replace(VmRecord record, Capacity::Reservation reservation,
   vm.clear_manifest();
   const auto successor = std::make_shared<Guest>(deps_, std::move(record));
   successor->unlisted_ = true;
+  successor->lineage_.clear();
 
   std::unique_lock lock(mutex_);
   if (deleted_) return Fail("it was deleted");
@@ -262,6 +269,7 @@ Result<> Guest::Replace(VmRecord record, Capacity::Reservation reservation,
   // The journal names the new VM before the saved state goes, and watchers hear of it only then.
   ++incarnation_;
   record_ = successor->record_;
+  NoteLineage();
   vm_.swap(successor->vm_);
   origin_.swap(successor->origin_);
   if (reservation) reservation_ = std::move(reservation);

@@ -47,7 +47,8 @@ Result<vmm::Request> PrepareCapture(const Options& options, const VmmProcess& vm
   return request;
 }
 
-Result<CaptureResult> ReadCapture(vmm::Reply reply, std::vector<Fd> fds, const Shape& shape) {
+Result<CaptureResult> ReadCapture(vmm::Reply reply, std::vector<Fd> fds, const Shape& shape,
+                                  bool may_lack_machine) {
   if (reply.code() == vmm::Reply::NOT_FROZEN)
     return Because(Failure::FREEZE_TIMEOUT, reply.error());
   if (reply.code() != vmm::Reply::OK) return Fail("capture the VM: ", reply.error());
@@ -57,7 +58,9 @@ Result<CaptureResult> ReadCapture(vmm::Reply reply, std::vector<Fd> fds, const S
   result.report = std::move(*reply.mutable_captured());
   result.snapshot.state = std::move(*result.report.mutable_snapshot());
   result.snapshot.fds = std::move(fds);
-  TRY(ValidateSnapshot(result.snapshot, shape).In("the VMM's snapshot"));
+  const bool only_disks = may_lack_machine && !result.snapshot.state.has_machine();
+  TRY((only_disks ? ValidateLayers : ValidateSnapshot)(result.snapshot, shape)
+          .In("the VMM's snapshot"));
   return result;
 }
 

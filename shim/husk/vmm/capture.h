@@ -30,7 +30,8 @@ inline constexpr auto kCaptureTimeout = std::chrono::minutes(10);
 // The two ends of a capture, for one that goes by way of the keeper.
 Result<vmm::Request> PrepareCapture(const Options& options, const VmmProcess& vmm,
                                     const Shape& shape, Attachments& attachments);
-Result<CaptureResult> ReadCapture(vmm::Reply reply, std::vector<Fd> fds, const Shape& shape);
+Result<CaptureResult> ReadCapture(vmm::Reply reply, std::vector<Fd> fds, const Shape& shape,
+                                  bool may_lack_machine = false);
 
 // These two are as MicroVm describes them.
 Result<CaptureResult> CaptureVmm(const Options& options, const VmmProcess& vmm, const Shape& shape,

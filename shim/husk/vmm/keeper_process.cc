@@ -36,13 +36,14 @@ Result<keeper::Reply> AwaitKeeper(const Fd& socket, std::vector<Fd>* fds = nullp
   return reply;
 }
 
-Result<CaptureResult> AwaitCapture(const Fd& socket, const Shape& shape) {
+Result<CaptureResult> AwaitCapture(const Fd& socket, const CaptureNote& note) {
   std::vector<Fd> fds;
   vmm::Reply reply;
   if (!reply.ParseFromString(TRY(AwaitKeeper(socket, &fds)).answer())) {
     return Fail("the VMM's reply is malformed");
   }
-  return ReadCapture(std::move(reply), std::move(fds), shape);
+  return ReadCapture(std::move(reply), std::move(fds), note.metadata().shape(),
+                     /*may_lack_machine=*/!note.ancestor().empty());
 }
 
 CaptureNote EscrowNote(const std::string& vmm) {
@@ -111,7 +112,7 @@ Result<CaptureResult> KeeperProcess::Capture(const VmmProcess& vmm, const Captur
   const Fd socket = TRY(TellKeeper(options_, request, fds, After(kCaptureTimeout)));
   // The VMM then sees it close if the keeper dies.
   to_vmm = Fd();
-  return AwaitCapture(socket, shape);
+  return AwaitCapture(socket, note);
 }
 
 Result<std::shared_ptr<KeptDisks>> KeeperProcess::KeepDisks(const VmmProcess& vmm) {
@@ -181,7 +182,7 @@ Result<> KeeperProcess::Put(const CaptureNote& note, const CaptureResult& captur
 Result<CaptureResult> KeeperProcess::Get(const CaptureNote& note) {
   const keeper::Request request = KeeperRequest(keeper::Request::GET, NameOf(note));
   const Fd socket = TRY(TellKeeper(options_, request, {}, After(kCaptureTimeout)));
-  return AwaitCapture(socket, note.metadata().shape());
+  return AwaitCapture(socket, note);
 }
 
 // If this fails and the keeper lives, the next husk lists the entry, and the operator removes it.

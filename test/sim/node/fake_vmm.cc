@@ -52,7 +52,9 @@ class FakeVmm::Disks final : public husk::KeptDisks {
   const std::string& name() const override { return vmm_->name_; }
   Result<husk::Snapshot> Read(const husk::Shape&) const override {
     if (!vmm_->exited_ || !vmm_->guest_) return Fail("its VMM has left no disks");
-    return vmm_->env_.history.Record(*vmm_->guest_);
+    husk::Snapshot disks = vmm_->env_.history.Record(*vmm_->guest_);
+    disks.state.clear_machine();
+    return disks;
   }
 
  private:
@@ -282,7 +284,7 @@ void FakeVmm::Serve(const agent::Request& request, const std::string& cause, Ans
     TakeIdentity(request.claim().as().setup(), cause);
     Thaw();
     answers.emplace_back().mutable_ready();
-  } else if (request.has_grow() || request.has_shutdown()) {
+  } else if (request.has_grow() || request.has_shutdown() || request.has_flush()) {
     answers.emplace_back().mutable_done();
   } else if (request.has_idle()) {
     answers.emplace_back().mutable_idleness()->set_ms(MicrosSince(last_active_) / 1000);

@@ -35,6 +35,7 @@ class GuestHistory {
   }
   static husk::Snapshot SnapshotOf(size_t number) {
     husk::Snapshot snapshot;
+    snapshot.state.mutable_machine();
     snapshot.state.add_layers()->set_id(std::to_string(number));
     return snapshot;
   }
