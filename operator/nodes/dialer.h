@@ -8,6 +8,15 @@
 #include "lib/control/husk_control.h"
 #include "operator/nodes/agent_call.h"
 
+namespace ramet::changes {
+class Event;
+}
+namespace ramet::husk {
+class CompareRequest;
+class LendRequest;
+class Loan;
+}  // namespace ramet::husk
+
 namespace ramet::op {
 
 inline constexpr std::chrono::seconds kShortCallTimeout{30};
@@ -30,6 +39,12 @@ class HuskData {
   virtual Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest& request) = 0;
   virtual Result<husk::Empty> WriteUpload(const husk::WriteUploadRequest& request) = 0;
   virtual Result<husk::Chunk> ReadUpload(const husk::ReadUploadRequest& request) = 0;
+
+  // These two are of proto/comparer.proto, and fail with ENOSYS if the husk is too old for that.
+  // `take` returns whether to go on. A loan lasts as long as the result does.
+  virtual Result<> Compare(const husk::CompareRequest& request,
+                           const std::function<bool(const changes::Event&)>& take) = 0;
+  virtual Result<std::shared_ptr<const husk::Loan>> Lend(const husk::LendRequest& request) = 0;
 };
 
 struct HuskConnection {

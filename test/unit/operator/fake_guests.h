@@ -45,6 +45,13 @@ class FakeGuests final : public HuskData {
   Result<husk::Chunk> ReadBlob(const husk::ReadBlobRequest&) override { return Unused(); }
   Result<husk::Wanted> WriteBlob(const husk::WriteBlobRequest&) override { return Unused(); }
   Result<husk::Empty> WriteUpload(const husk::WriteUploadRequest&) override { return Unused(); }
+  Result<> Compare(const husk::CompareRequest&,
+                   const std::function<bool(const changes::Event&)>&) override {
+    return Unused();
+  }
+  Result<std::shared_ptr<const husk::Loan>> Lend(const husk::LendRequest&) override {
+    return Unused();
+  }
 
  private:
   struct Guest {
