@@ -85,6 +85,8 @@ ConnectResult<> ServeUsage(const Exchange& exchange);
 ConnectResult<> ServeDecisions(const Exchange& exchange);
 // In branches.cc.
 ConnectResult<> ServeBranch(const Exchange& exchange);
+// In changes.cc.
+ConnectResult<> ServeChanges(const Exchange& exchange);
 // In files.cc.
 ConnectResult<> ServeDownload(const Exchange& exchange);
 ConnectResult<> ServeUpload(const Exchange& exchange);

@@ -92,6 +92,8 @@ ConnectResult<> Route(const Exchange& exchange, const e2b::Api* api) {
       {"POST /process.Process/StreamInput", ServeInputStream},
       {"POST /filesystem.Filesystem/", ServeFilesystem},
       {"POST /ramet.Branch/", ServeBranch},
+      {"POST /ramet.Changes/Diff", ServeChanges},
+      {"POST /ramet.Changes/Merge", ServeChanges},
       {"POST /ramet.Sandbox/Decisions", ServeDecisions},
       {"POST /ramet.Sandbox/Errand", ServeErrand},
       {"POST /ramet.Sandbox/Logs", ServeLogs},

@@ -18,15 +18,17 @@ using kube::Json;
 
 int HttpStatus(const ConnectError& error) {
   // E2B's clients take 502 to mean that the sandbox isn't running.
-  constexpr std::array<std::pair<std::string_view, int>, 9> kStatuses{{{"invalid_argument", 400},
-                                                                       {"unauthenticated", 401},
-                                                                       {"not_found", 404},
-                                                                       {"already_exists", 409},
-                                                                       {"resource_exhausted", 429},
-                                                                       {"data_loss", 507},
-                                                                       {"unimplemented", 501},
-                                                                       {"unavailable", 502},
-                                                                       {"deadline_exceeded", 504}}};
+  constexpr std::array<std::pair<std::string_view, int>, 10> kStatuses{
+      {{"invalid_argument", 400},
+       {"unauthenticated", 401},
+       {"not_found", 404},
+       {"already_exists", 409},
+       {"failed_precondition", 412},
+       {"resource_exhausted", 429},
+       {"data_loss", 507},
+       {"unimplemented", 501},
+       {"unavailable", 502},
+       {"deadline_exceeded", 504}}};
   for (const auto& [code, status] : kStatuses) {
     if (code == error.code) return status;
   }

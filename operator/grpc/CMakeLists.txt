@@ -1,1 +1,1 @@
-ramet_library(op_grpc DEPS op_nodes rpc)
+ramet_library(op_grpc DEPS op_nodes comparer_proto rpc)

@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 
 #include "lib/rpc/tls.h"
+#include "proto/comparer.grpc.pb.h"
 #include "proto/husk.grpc.pb.h"
 
 namespace ramet::op {
@@ -19,6 +20,23 @@ Error ErrorOf(const grpc::Status& status, std::string_view node) {
   if (status.error_code() == grpc::FAILED_PRECONDITION) error.code = EIO;
   return error;
 }
+
+Error ComparerError(const grpc::Status& status, std::string_view node) {
+  if (status.error_code() != grpc::UNIMPLEMENTED) return ErrorOf(status, node);
+  return {Cat("the husk of node ", node, " is too old for diffs and merges; upgrade it"), ENOSYS};
+}
+
+// Its call stays open until it is destroyed.
+struct OpenLoan {
+  ~OpenLoan() {
+    context.TryCancel();
+    if (reader) (void)reader->Finish();
+  }
+
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientReader<husk::Loan>> reader;
+  husk::Loan loan;
+};
 
 // gRPC's blocking reader has no timeout, so this drives one operation at a time on its own queue.
 class StreamingCall final : public AgentCall {
@@ -246,6 +264,27 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
   }
   Result<husk::Chunk> ReadUpload(const husk::ReadUploadRequest& request) override {
     return Unary(&Stub::ReadUpload, request, {After(kShortCallTimeout)});
+  }
+
+  Result<> Compare(const husk::CompareRequest& request,
+                   const std::function<bool(const changes::Event&)>& take) override {
+    grpc::ClientContext context;
+    context.set_deadline(ToWallTime(After(kLongCallTimeout)));
+    const auto reader = husk::Comparer::Stub(channel_).Compare(&context, request);
+    for (changes::Event event; reader->Read(&event);) {
+      if (!take(event)) context.TryCancel();
+    }
+    const grpc::Status status = reader->Finish();
+    return status.ok() ? Result<>() : ComparerError(status, node_);
+  }
+  Result<std::shared_ptr<const husk::Loan>> Lend(const husk::LendRequest& request) override {
+    const auto open = std::make_shared<OpenLoan>();
+    open->context.set_deadline(ToWallTime(After(kLongCallTimeout)));
+    open->reader = husk::Comparer::Stub(channel_).Lend(&open->context, request);
+    if (!open->reader->Read(&open->loan)) {
+      return ComparerError(std::exchange(open->reader, nullptr)->Finish(), node_);
+    }
+    return std::shared_ptr<const husk::Loan>(open, &open->loan);
   }
 
  private:

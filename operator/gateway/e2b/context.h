@@ -77,6 +77,13 @@ kube::Json SnapshotView(const Branch& branch);
 Result<Reply> Create(const Context& context);
 Result<Reply> Fork(const Context& context);
 Result<Reply> MakeSnapshot(const Context& context);
+// Returns once it is Ready. `name` may be empty.
+Result<BranchPtr> SaveSnapshot(const Context& context, const Sandbox& source,
+                               const std::string& name);
+
+// In changes.cc.
+Result<Reply> DiffFiles(const Context& context);
+Result<Reply> MergeFiles(const Context& context);
 
 // In network.cc.
 Result<Reply> UpdateNetwork(const Context& context);

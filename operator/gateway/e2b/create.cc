@@ -153,12 +153,17 @@ Result<Reply> Fork(const Context& context) {
 Result<Reply> MakeSnapshot(const Context& context) {
   TRY(context.RefuseFields({}));
   const SandboxPtr source = TRY(context.FindSandbox());
-  const std::string name = StringAt(context.body, {"name"});
+  const BranchPtr branch = TRY(SaveSnapshot(context, *source, StringAt(context.body, {"name"})));
+  return Reply{201, kube::Serialize(SnapshotView(*branch))};
+}
+
+Result<BranchPtr> SaveSnapshot(const Context& context, const Sandbox& source,
+                               const std::string& name) {
   Json object{{"kind", Branch::kKind}};
   object["metadata"]["name"] = name.empty() ? TRY(context.NewName()) : BranchNameOf(name);
   if (!name.empty()) object["metadata"]["annotations"][kSnapshotNameAnnotation] = name;
-  object["spec"]["source"]["fromSandbox"]["name"] = source->name;
-  AddInheritance(MetadataOf(*source), object);
+  object["spec"]["source"]["fromSandbox"]["name"] = source.name;
+  AddInheritance(MetadataOf(source), object);
   const Json written = TRY(context.Submit(kBranches, std::move(object)));
 
   BranchPtr branch;
@@ -166,7 +171,7 @@ Result<Reply> MakeSnapshot(const Context& context) {
     branch = context.view.cluster.BranchWithUid(StringAt(written, {"metadata", "uid"}));
     return branch ? IsReady(branch->status, 0) : false;
   });
-  if (saved) return Reply{201, kube::Serialize(SnapshotView(*branch))};
+  if (saved) return branch;
   context.DeleteAfterFailure(kBranches, written);
   return saved.error();
 }
