@@ -2,6 +2,7 @@ add_subdirectory(client)   # Talks to the API server and the gateway, and prints
 add_subdirectory(command)  # What all commands share: flags, output and waiting.
 add_subdirectory(sandbox)  # run, fork, keep, suspend, resume, rollback, restart, tree and top.
 add_subdirectory(guest)    # exec, cp, logs and port-forward.
+add_subdirectory(changes)  # diff and merge.
 add_subdirectory(branch)   # branch create, list, diff, prune, export and import.
 add_subdirectory(build)    # build.
 
