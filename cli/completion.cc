@@ -71,7 +71,9 @@ const kube::Resource* KindOfNext(const Line& line) {
   if (name == "-n,--namespace") return &kube::kNamespaces;
   if (name == "--pool") return &kPools;
   if (name == "--build") return &kBuilds;
-  if (name == "SOURCE" || name == "--source") return &kSandboxes;
+  if (name == "SOURCE" || name == "--source" || name == "FORK" || name == "OTHER" ||
+      name == "--into")
+    return &kSandboxes;
   if (name == "--branch" || name == "BRANCH" || name == "A" || name == "B") return &kBranches;
   if (name != "NAME" || line.command == "run") return nullptr;
   return line.command.starts_with("branch") ? &kBranches : &kSandboxes;

@@ -9,6 +9,7 @@
 
 #include "cli/branch/commands.h"
 #include "cli/build/commands.h"
+#include "cli/changes/commands.h"
 #include "cli/command/command.h"
 #include "cli/command/output.h"
 #include "cli/commands.h"
@@ -113,13 +114,13 @@ int Main(const std::vector<std::string>& arguments) {
   CLI::App* branch = app.add_subcommand("branch", "Make, compare, prune and move checkpoints");
   for (const Option& option : globals.Options()) Bind(*branch, option);
   for (const auto make :
-       {RunCommand,        ForkCommand,        KeepCommand,         ExecCommand,
-        CopyCommand,       LogsCommand,        PortForwardCommand,  TreeCommand,
-        TopCommand,        NetworkCommand,     SuspendCommand,      ResumeCommand,
-        RollbackCommand,   RestartCommand,     BranchCreateCommand, BranchListCommand,
-        BranchDiffCommand, BranchPruneCommand, BranchExportCommand, BranchImportCommand,
-        BuildCommand,      DoctorCommand,      McpCommand,          CompletionCommand,
-        VersionCommand}) {
+       {RunCommand,          ForkCommand,         KeepCommand,        ExecCommand,
+        CopyCommand,         LogsCommand,         PortForwardCommand, TreeCommand,
+        TopCommand,          NetworkCommand,      SuspendCommand,     ResumeCommand,
+        RollbackCommand,     RestartCommand,      DiffCommand,        MergeCommand,
+        BranchCreateCommand, BranchListCommand,   BranchDiffCommand,  BranchPruneCommand,
+        BranchExportCommand, BranchImportCommand, BuildCommand,       DoctorCommand,
+        McpCommand,          CompletionCommand,   VersionCommand}) {
     entries.push_back(Register(app, make(), globals));
   }
   app.footer("`kubectl ramet COMMAND --help` has a command's flags, and examples.");

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/branch/commands.h"
+#include "cli/changes/client.h"
+#include "cli/changes/printer.h"
 #include "cli/client/branch.h"
 #include "cli/client/gateway_proxy.h"
 #include "cli/client/sandbox.h"
@@ -129,12 +131,35 @@ class Diff : public Command {
       for (const char* name : {"memoryBytes", "diskBytes"})
         diff[name] = kube::IntegerAt(bytes, {name});
     }
-    TRY(Write(STDOUT_FILENO, globals.output ? Render(diff, *globals.output) : Show(diff)));
+    if (!globals.output) TRY(Write(STDOUT_FILENO, Show(diff)));
+    const Result<> listed = ListFiles(cluster, diff, /*print=*/!globals.output);
+    // Branches of unrelated sandboxes, or of an earlier release's, still have all the rest.
+    if (!listed) PrintToStderr("Their files can't be listed: " + listed.error().message);
+    TRY(PrintIfRequested(diff, globals));
     TRY(reply);
     return 0;
   }
 
  private:
+  // Prints the changes as they come, or else adds them to `diff`.
+  static Result<> ListFiles(const Cluster& cluster, Json& diff, bool print) {
+    Json changes = Json::array();
+    const char* heading = "Files that differ:\n";
+    const auto take = [&](const Json& event) -> Result<> {
+      const Json& change = At(event, {"change"});
+      if (print) {
+        return Write(STDOUT_FILENO, Cat(std::exchange(heading, ""), NameStatusLine(change), "\n"));
+      }
+      changes.push_back(change);
+      return {};
+    };
+    const std::vector names{"branch/" + StringAt(diff, {"first", "name"}),
+                            "branch/" + StringAt(diff, {"second", "name"})};
+    TRY(DiffFiles(cluster, names, Json::object(), take));
+    diff["changes"] = std::move(changes);
+    return {};
+  }
+
   std::optional<std::string> first_;
   std::optional<std::string> second_;
 };

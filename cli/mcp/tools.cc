@@ -9,6 +9,7 @@
 #include "cli/client/sandbox.h"
 #include "cli/guest/exec_session.h"
 #include "cli/guest/output_capture.h"
+#include "cli/mcp/changes.h"
 #include "lib/base/process.h"
 #include "lib/http/base64.h"
 
@@ -99,6 +100,11 @@ Result<Json> Rollback(const Call& call) {
   TRY(call.RunSubcommand({"rollback", call.Text("sandbox"), call.Text("branch")}, {},
                          /*copies=*/false));
   return call.arguments;
+}
+
+Result<Json> Diff(const Call& call) { return BoundedDiff(call.toolbox, call.arguments, call.stop); }
+Result<Json> Merge(const Call& call) {
+  return BoundedMerge(call.toolbox, call.arguments, call.stop);
 }
 
 Result<Json> Run(const Call& call) {
@@ -196,6 +202,7 @@ struct Tool {
 
 const Argument kSandbox{"sandbox", "A sandbox's name", true};
 const Argument kPath{"path", "In the sandbox", true};
+const Argument kPaths{"paths", "Only these absolute paths, and what is in them", false, "array"};
 const Argument kName{"name", "For what is made; by default a random one"};
 const Argument kTtl{"ttl", "End it after this long, such as 30m or 2h"};
 
@@ -235,6 +242,24 @@ const std::vector<Tool> kTools = {
       kName,
       {"count", "This many, as a group; deleting the group deletes them all", false, "integer"},
       kTtl}},
+    {"diff",
+     "List the files that a fork has added (A), changed (M) and removed (D) since it was forked, "
+     "with the first 24 KiB of a patch.",
+     Diff,
+     "readOnlyHint",
+     {kSandbox, {"from", "Compare with this sandbox or checkpoint instead"}, kPaths}},
+    {"merge",
+     "Give a sandbox the changes that its forks have made to files, merged by line with its own. "
+     "Memory and processes are not merged. It writes all or nothing, and nothing if there is a "
+     "conflict. rollback to undoBranch undoes it.",
+     Merge,
+     "destructiveHint",
+     {{"sources", "The forks' names", true, "array"},
+      {"into", "The sandbox to change", true},
+      kPaths,
+      {"resolution", "For conflicts: ours, theirs or markers"},
+      {"dry_run", "Only show the plan", false, "boolean"},
+      {"force", "Also replace files that are open for writing", false, "boolean"}}},
     {"branch",
      "Save a checkpoint of a sandbox, for rollback or create.",
      MakeBranch,
@@ -256,13 +281,17 @@ auto Find(const std::string& name) {
   return std::ranges::find_if(kTools, [&](const Tool& tool) { return tool.name == name; });
 }
 
+// An array is one of strings.
+bool HasType(const Json& value, std::string_view type) {
+  if (type == "array") return value.is_array() && std::ranges::all_of(value, &Json::is_string);
+  if (type == "boolean") return value.is_boolean();
+  return type == "string" ? value.is_string() : value.is_number_integer();
+}
+
 Result<> Check(const Tool& tool, Json arguments) {
   for (const Argument& argument : tool.arguments) {
     const Json& value = kube::At(arguments, {argument.name});
-    if (value.is_null()
-            ? argument.required
-            : !(std::string_view(argument.type) == "string" ? value.is_string()
-                                                            : value.is_number_integer())) {
+    if (value.is_null() ? argument.required : !HasType(value, argument.type)) {
       return Fail("it needs the ", argument.type, " argument ", argument.name);
     }
     arguments.erase(argument.name);
@@ -282,6 +311,9 @@ Json Toolbox::Describe() {
     for (const Argument& argument : tool.arguments) {
       schema["properties"][argument.name] = {{"type", argument.type},
                                              {"description", argument.description}};
+      if (std::string_view(argument.type) == "array") {
+        schema["properties"][argument.name]["items"] = {{"type", "string"}};
+      }
       if (argument.required) schema["required"].push_back(argument.name);
     }
     Json hints{{"destructiveHint", false}};

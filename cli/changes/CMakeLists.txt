@@ -1,0 +1,1 @@
+ramet_library(cli_changes DEPS cli_command paths)
