@@ -188,6 +188,9 @@ def wall_targets(samples):
     ]:
         first, last = f"rollback_1.{figure}", f"rollback_200.{figure}"
         yield f"Rollbacks, the last ten ÷ the first: {what}", ratio(last, first), "≤", bound
+    for what in "diff", "merge":
+        many, few = f"among_200000.{what}_ms", f"among_2000.{what}_ms"
+        yield f"A {what} of ten files, among 200,000 ÷ among 2,000", ratio(many, few), "≤", 1.25
     yield from image_targets(samples)
 
 

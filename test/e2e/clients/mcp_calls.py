@@ -25,7 +25,7 @@ async def main():
         async def run(command, where=sandbox, **more):
             return await use("run", sandbox=where, command=command, **more)
 
-        assert len((await client.list_tools()).tools) == 9
+        assert len((await client.list_tools()).tools) == 11
         assert await use("create", name=sandbox, image=image) == {"sandbox": sandbox}
         path = "/new folder/é"
         assert await use("write_file", sandbox=sandbox, path=path, content="one\n") == {"bytes": 4}
@@ -41,6 +41,16 @@ async def main():
         await use("rollback", sandbox=sandbox, branch=branch)
         assert await use("read_file", sandbox=sandbox, path=path) == {"content": "one\n"}
         assert await use("read_file", sandbox=forks[1], path=path) == {"contentBase64": "/wA="}
+
+        await run("seq 30000 >/long; echo short >/short", forks[0])
+        diff = await use("diff", sandbox=forks[0])
+        assert diff["changes"] == ["A\t/long", "A\t/short"] and "cut short" in diff["note"]
+        assert len(diff["patch"]) < 9000 and diff["patch"].endswith("+short\n")
+        merged = await use("merge", sources=forks[:1], into=sandbox, paths=["/short"])
+        assert merged["merged"] and merged["changes"] == ["A\t/short"]
+        assert await use("read_file", sandbox=sandbox, path="/short") == {"content": "short\n"}
+        await use("delete", branch=merged["undoBranch"])
+        assert "array argument sources" in await use("merge", sources=forks[0], into=sandbox)
 
         # The first ends only if the second can run meanwhile.
         waited, _ = await asyncio.gather(

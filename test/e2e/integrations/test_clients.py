@@ -91,7 +91,9 @@ def test_a_key_opens_only_its_own_namespace(ramet, key):
     for method, route in (
         ("GET", path),
         ("DELETE", path),
+        ("POST", f"{path}/diff"),
         ("POST", f"{path}/fork"),
+        ("POST", f"{path}/merge"),
         ("POST", f"{path}/connect"),
     ):
         assert call(foreign, method, route)[0] == 404

@@ -40,6 +40,13 @@ def test_best_of_n(ramet, follow, tmp_path):
     assert ramet.cli("exec", "work", "--", "cat", "/src/quality").stdout == "0\n"
 
 
+@pytest.mark.soak
+def test_three_fixes(ramet, follow):
+    assert follow("three_fixes").endswith("-expr $1 - $2\n+expr $1 + $2\nM\t/app/add\n42\n")
+    ramet.kubectl("delete", "branches", "-l", "ramet.dev/before-merge-into")
+    lab.wait_for(lambda: names(ramet) == ["app"], "the forks to go")
+
+
 def test_rollouts(ramet, follow):
     lines = [json.loads(line) for line in follow("rollouts").splitlines() if line.startswith("{")]
     assert {line["episode"]: line["output"] for line in lines} == {

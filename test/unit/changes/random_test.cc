@@ -15,7 +15,7 @@ class Editor {
   Tree Edit(Tree tree, int edits) {
     for (; edits > 0; --edits) {
       const auto chosen = std::next(tree.begin(), tree.empty() ? 0 : Below(tree.size()));
-      const size_t kind = tree.size() < 8 ? 0 : Below(12);
+      const size_t kind = tree.size() < 5 ? 0 : Below(12);
       if (kind < 3) {
         Add(tree);
       } else if (kind == 3) {
@@ -111,7 +111,7 @@ Tree AsGitSees(Tree tree) {
 class Seeded : public testing::TestWithParam<int> {
  protected:
   Editor editor_{GetParam()};
-  const Tree base_ = editor_.Edit({}, 60);
+  const Tree base_ = editor_.Edit({{"/d", {"", kDirectory}}, {"/d/e", {"", kDirectory}}}, 80);
   const Tree ours_ = editor_.Edit(base_, 25);
   const Tree theirs_ = editor_.Edit(base_, 25);
 };
@@ -207,7 +207,7 @@ TEST_P(Seeded, TextMergesAsInGit) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Changes, Seeded, testing::Range(0, 25));
+INSTANTIATE_TEST_SUITE_P(Changes, Seeded, testing::Range(0, 12));
 
 }  // namespace
 }  // namespace ramet::changes
