@@ -9,6 +9,7 @@ from .layout import CACHE, CHECKOUT, REGISTRY, STATE, SYSTEM_NAMESPACE, Node, bu
 from .processes import inside, run
 
 VALUES_FILE = STATE / "values.json"
+_NO_MITIGATIONS = ["--kernel-args=mitigations=off"]
 
 
 def start_kubelet(node: Node) -> None:
@@ -50,12 +51,13 @@ def push_images() -> str:
 
 def install() -> None:
     """Upgrades it if it is there."""
+    lax = all(node.hardware.mitigations == "off" for node in layout.nodes_in_use())
     husk = {
         "stateDirectory": "/data/state",
         "preloadedImages": "/data/images",
         "insecureRegistries": [REGISTRY],
         "blockedCIDRs": [layout.BLOCKED_CIDR],
-        "extraArgs": [f"--dns-server={layout.DNS_SERVER}", "--kernel-args=mitigations=off"],
+        "extraArgs": [f"--dns-server={layout.DNS_SERVER}", *(_NO_MITIGATIONS if lax else [])],
     }
     values = {"image": {"registry": REGISTRY, "tag": push_images()}, "husk": husk}
     options = {"e2b": {"enabled": True}, "uninstall": {"nodes": "clean"}}

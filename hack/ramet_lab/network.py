@@ -35,7 +35,9 @@ def start() -> None:
 
     hosts = STATE / "hosts"
     registry_host = layout.REGISTRY.partition(":")[0]
-    hosts.write_text(f"127.0.0.1 localhost\n{layout.HOST_ADDRESS} {registry_host}\n")
+    # The file server of a node in Bochs refuses a client whose name it can't look up.
+    names = "".join(f"{node.address} {node.name}\n" for node in layout.ALL_NODES)
+    hosts.write_text(f"127.0.0.1 localhost\n{layout.HOST_ADDRESS} {registry_host}\n{names}")
     run(*inside("mount", "--bind", hosts, "/etc/hosts"))
 
 

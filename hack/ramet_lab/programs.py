@@ -137,15 +137,24 @@ def await_check(node: Node) -> None:
             "is booting"
             not in cluster.kubectl("get", lease_of(node), "-n", SYSTEM_NAMESPACE, problem)
         ),
-        seconds=300,
+        nodes.patience(node),
     )
+
+
+def _no_images() -> Path:
+    directory = STATE / "no-images"
+    directory.mkdir(exist_ok=True)
+    return directory
 
 
 def restart_husk(node: Node) -> None:
-    version, images = _husk_version(), registry.preload()
+    version = _husk_version()
+    # Bochs would take an hour to copy the images.
+    images = _no_images() if nodes.is_bochs(node) else registry.preload()
     flags = " ".join(
         os.environ.get(f"RAMET_HUSK_FLAGS{end}", "") for end in ("", f"_{node.number}")
     )
+    keeps_arguments = "--kernel-args" in flags or node.hardware.mitigations == "on"
     script, *files = map(
         nodes.uncached,
         [
@@ -162,7 +171,7 @@ def restart_husk(node: Node) -> None:
         *("--insecure-registry", layout.SPARE_REGISTRY),
         *("--cluster-cidr", layout.BRIDGE_CIDR, "--cluster-cidr", layout.CLUSTER_CIDR),
         *("--blocked-cidr", layout.BLOCKED_CIDR, *shlex.split(flags)),
-        *([] if "--kernel-args" in flags else ["--kernel-args", "mitigations=off"]),
+        *([] if keeps_arguments else ["--kernel-args", "mitigations=off"]),
     )
     _version_file(f"husk-{node.name}").write_text(version + flags.strip())
     await_check(node)
