@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import fcntl
 import os
 import shlex
@@ -10,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from . import chart, cluster, layout, network, nodes, pki, programs, registry, remote
+from . import bochs, chart, cluster, layout, network, nodes, pki, programs, registry, remote
 from .layout import ALL_NODES, CACHE, STATE, TOOLS, LabError, nodes_in_use
 from .processes import NAMESPACES, Daemon, all_daemons, inside
 
@@ -86,6 +87,14 @@ def _set_node_count(count: int) -> None:
     layout.NODE_COUNT_FILE.write_text(str(count))
 
 
+def _set_hardware(args: argparse.Namespace) -> None:
+    """Of the last node. What no flag names stays as it is."""
+    node = nodes_in_use()[-1]
+    flags = {field.name: getattr(args, field.name) for field in dataclasses.fields(node.hardware)}
+    if changes := {name: value for name, value in flags.items() if value}:
+        nodes.set_hardware(node, dataclasses.replace(node.hardware, **changes))
+
+
 def _start_ramet() -> None:
     if layout.uses_helm():
         _progress("Starting the kubelet")
@@ -113,6 +122,8 @@ def _add_machine_image() -> None:
 def up(args: argparse.Namespace) -> int:
     if not (CACHE / "images/.recipe").exists() and args.only != "cluster":
         raise LabError("the lab's tools and images are missing; run hack/setup")
+    if args.helm and args.processor in bochs.MODELS:
+        raise LabError("a node in Bochs is too small and too slow for --helm")
     with _exclusive():
         if not _is_up():
             _create(args.helm)
@@ -123,10 +134,10 @@ def up(args: argparse.Namespace) -> int:
         _remember_build()
         if args.nodes:
             _set_node_count(args.nodes)
+        _set_hardware(args)
         if args.only != "cluster":
-            how = "nested KVM" if nodes.has_nested_kvm() else "KVM on an emulated processor"
-            _progress(f"Starting the node ({how})")
             for node in nodes_in_use():
+                _progress(f"Starting {node.name} ({nodes.describe(node)})")
                 nodes.power_on(node)
         _progress("Starting etcd, the API server and the controllers")
         cluster.start()
@@ -225,6 +236,19 @@ def logs(args: argparse.Namespace) -> int:
     return 0
 
 
+def _add_hardware_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("the last node's hardware; a change cuts its power")
+    group.add_argument(
+        "--processor",
+        choices=["default", *bochs.MODELS],
+        help="Intel's run in Bochs; a change also empties the node's disk",
+    )
+    group.add_argument("--kernel", choices=list(layout.NODE_KERNELS), help="at first 6.12")
+    group.add_argument(
+        "--mitigations", choices=["on", "off"], help="of the node and its guests; at first off"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hack/lab", description="Real Kubernetes and a node with real KVM, on this machine."
@@ -261,6 +285,7 @@ def _parser() -> argparse.ArgumentParser:
     commands[up].add_argument(
         "--machine-image", action="store_true", help="add the images machine and jupyter"
     )
+    _add_hardware_flags(commands[up])
     node_names = [node.name for node in ALL_NODES]
     commands[node].add_argument("-n", dest="node", choices=node_names, default=node_names[0])
     for function in (node, net):

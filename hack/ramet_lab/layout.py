@@ -1,5 +1,6 @@
 """Where everything in the lab is: its files and its addresses."""
 
+import json
 import os
 import zlib
 from dataclasses import dataclass
@@ -37,6 +38,21 @@ API_SERVICE = "10.96.0.1"
 DNS_SERVER = "198.51.100.53:53"
 
 
+# The unpacked packages of the nodes' kernels, by version.
+NODE_KERNELS = {"6.12": CACHE / "node-kernel", "6.1": CACHE / "node-kernel-6.1"}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What kind of machine a node is."""
+
+    # One of bochs.MODELS, or "default": the host's with nested KVM, or else an AMD in QEMU.
+    processor: str = "default"
+    kernel: str = "6.12"
+    # Of the node's kernel and its guests'. The chart leaves them on, but they are slow to emulate.
+    mitigations: str = "off"
+
+
 @dataclass(frozen=True)
 class Node:
     number: int
@@ -50,12 +66,25 @@ class Node:
         return f"10.77.0.{10 + self.number}"
 
     @property
+    def mac(self) -> str:
+        return f"02:00:00:77:01:{self.number:02x}"
+
+    @property
     def pod_cidr(self) -> str:
         return f"10.79.{self.number}.0/24"
 
     @property
     def socket(self) -> Path:
         return STATE / f"{self.name}.sock"
+
+    @property
+    def hardware_file(self) -> Path:
+        return STATE / f"{self.name}.hardware"
+
+    @property
+    def hardware(self) -> Hardware:
+        file = self.hardware_file
+        return Hardware(**json.loads(file.read_text())) if file.exists() else Hardware()
 
 
 ALL_NODES = [Node(1), Node(2)]

@@ -1,5 +1,7 @@
-"""A node: a QEMU machine that runs Debian's kernel, with real KVM, over the host's own files."""
+"""A node: a virtual machine that runs Debian's kernel, with real KVM, over the host's own files."""
 
+import dataclasses
+import json
 import lzma
 import os
 import shlex
@@ -8,12 +10,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import network, remote
-from .layout import CACHE, CHECKOUT, HOST_ADDRESS, STATE, LabError, Node
+from . import bochs, network, remote
+from .layout import CHECKOUT, HOST_ADDRESS, NODE_KERNELS, STATE, Hardware, LabError, Node
 from .processes import Daemon, inside, listening, run
 
 BOOT_SCRIPTS = CHECKOUT / "hack/ramet_lab/boot"
-_KERNEL = CACHE / "node-kernel"
 # Programs run only on the last two; see boot/start.
 _CPUS = 3
 _MEMORY = "12G"
@@ -25,9 +26,10 @@ _KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=3 panic=-1 tsc=reliable",
     # boot/start brings up the others, and says why.
     "maxcpus=1",
-    # Hardening and self-tests, which are slow to emulate.
-    "mitigations=off init_on_alloc=0 randomize_kstack_offset=off cryptomgr.notests",
+    # Self-tests, which are slow to emulate.
+    "cryptomgr.notests",
 ]
+_NO_MITIGATIONS = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off"
 
 
 def has_hardware_kvm() -> bool:
@@ -47,25 +49,57 @@ def has_nested_kvm() -> bool:
     )
 
 
+def is_bochs(node: Node) -> bool:
+    return node.hardware.processor in bochs.MODELS
+
+
+def describe(node: Node) -> str:
+    if is_bochs(node):
+        how = f"KVM on a {node.hardware.processor.title()} in Bochs"
+    else:
+        how = "nested KVM" if has_nested_kvm() else "KVM on an emulated processor"
+    return f"{how}, Linux {node.hardware.kernel}"
+
+
+def patience(node: Node) -> int:
+    """The seconds that it may take to boot, and its husk to boot a guest."""
+    return 1800 if is_bochs(node) else 300
+
+
+def set_hardware(node: Node, hardware: Hardware) -> None:
+    """A node whose hardware changes loses its power, and with another processor its disk too."""
+    if not (NODE_KERNELS[hardware.kernel] / ".recipe").exists():
+        raise LabError(f"Linux {hardware.kernel} is missing; run hack/setup --soak")
+    if hardware.processor != node.hardware.processor:
+        remove(node)
+    elif hardware != node.hardware:
+        cut_power(node)
+    node.hardware_file.write_text(json.dumps(dataclasses.asdict(hardware)))
+
+
 def power_on(node: Node) -> None:
     """Starts the node unless it is running, with the disk that it had or else an empty one."""
-    machine = Daemon(node.name)
-    if not machine.pid():
-        release = next((_KERNEL / "lib/modules").iterdir()).name
-        disk = _disk(node)
-        if not disk.exists():
-            run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", disk, _DISK)
-        machine.start(inside(*_qemu(node, release, _initramfs(node, release), disk)))
+    if not Daemon(node.name).pid():
+        package = NODE_KERNELS[node.hardware.kernel]
+        release = next((package / "lib/modules").iterdir()).name
+        kernel, initramfs = package / f"boot/vmlinuz-{release}", _initramfs(node, package, release)
+        lax = [_NO_MITIGATIONS] if node.hardware.mitigations == "off" else []
+        start, size = (bochs.start, bochs.DISK_SIZE) if is_bochs(node) else (_start_qemu, _DISK)
+        if not _disk(node).exists():
+            run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", _disk(node), size)
+        start(node, kernel, initramfs, " ".join(_KERNEL_ARGUMENTS + lax), _disk(node))
     network.expose(node.socket, f"{node.address}:{remote.PORT}")
 
 
 def cut_power(node: Node) -> None:
     Daemon(node.name).kill()
+    bochs.clock_setter(node).kill()
 
 
 def remove(node: Node) -> None:
     cut_power(node)
     _disk(node).unlink(missing_ok=True)
+    node.hardware_file.unlink(missing_ok=True)
 
 
 def _disk(node: Node) -> Path:
@@ -73,7 +107,9 @@ def _disk(node: Node) -> Path:
 
 
 def wait_for_boot(node: Node) -> None:
-    Daemon(node.name).wait_until(lambda: listening(f"{node.address}:{remote.PORT}"), seconds=300)
+    Daemon(node.name).wait_until(lambda: listening(f"{node.address}:{remote.PORT}"), patience(node))
+    if is_bochs(node):
+        bochs.keep_time(node)
 
 
 def output(node: Node, *argv: str | Path) -> str:
@@ -89,33 +125,35 @@ def uncached(path: Path) -> str:
     return f"/host{path}"
 
 
-def _qemu(node: Node, release: str, initramfs: Path, disk: Path) -> list[str | Path]:
+def _start_qemu(node: Node, kernel: Path, initramfs: Path, arguments: str, disk: Path) -> None:
     accelerator, cpu = ("kvm", "host") if has_nested_kvm() else ("tcg", EMULATED_CPU)
     host_files = "local,path=/,security_model=none,readonly=on,multidevs=remap"
-    return [
+    command = inside(
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         *("-M", "q35", "-accel", accelerator, "-cpu", cpu, "-smp", str(_CPUS), "-m", _MEMORY),
-        *("-kernel", _KERNEL / f"boot/vmlinuz-{release}", "-initrd", initramfs),
-        *("-append", " ".join(_KERNEL_ARGUMENTS)),
+        *("-kernel", kernel, "-initrd", initramfs, "-append", arguments),
         *("-serial", "stdio", "-device", "virtio-rng-pci"),
         *("-virtfs", f"{host_files},mount_tag=root", "-virtfs", f"{host_files},mount_tag=host"),
         *("-drive", f"file={disk},if=virtio,format=raw,cache=unsafe,discard=unmap"),
         *("-netdev", f"tap,id=lab,ifname={node.name},script=no,downscript=no"),
-        *("-device", f"virtio-net-pci,netdev=lab,romfile=,mac=02:00:00:77:01:{node.number:02x}"),
-    ]
+        *("-device", f"virtio-net-pci,netdev=lab,romfile=,mac={node.mac}"),
+    )
+    Daemon(node.name).start(command)
 
 
-def _initramfs(node: Node, release: str) -> Path:
+def _initramfs(node: Node, package: Path, release: str) -> Path:
     settings = {
         "name": node.name,
         "address": node.address,
         "gateway": HOST_ADDRESS,
         "checkout": str(CHECKOUT),
-        "modules": str(_KERNEL / "lib/modules"),
+        "modules": str(package / "lib/modules"),
+        "emulator": "bochs" if is_bochs(node) else "qemu",
     }
+    drivers = bochs.DRIVERS if is_bochs(node) else ("virtio_pci", "9pnet_virtio")
     plan = run(
-        *("modprobe", "-d", _KERNEL, "-S", release, "--show-depends"),
-        *("-a", "9p", "9pnet_virtio", "overlay"),
+        *("modprobe", "-d", package, "-S", release, "--show-depends"),
+        *("-a", "9p", "overlay", *drivers),
     )
     modules = [line.split(maxsplit=1)[1] for line in plan.splitlines() if line.startswith("insmod")]
 
@@ -127,9 +165,9 @@ def _initramfs(node: Node, release: str) -> Path:
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()]
         (root / "settings").write_text("".join(exports))
         for order, module in enumerate(dict.fromkeys(modules)):
-            (root / f"{order:02}.ko").write_bytes(
-                lzma.decompress(Path(module.strip()).read_bytes())
-            )
+            file = Path(module.strip())
+            unpack = lzma.decompress if file.suffix == ".xz" else bytes
+            (root / f"{order:02}.ko").write_bytes(unpack(file.read_bytes()))
         names = "\n".join(os.listdir(root)).encode()
         cpio = ["cpio", "--quiet", "-o", "-H", "newc"]
         subprocess.run(cpio, input=names, stdout=packed, cwd=root, check=True)
