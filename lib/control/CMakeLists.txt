@@ -1,1 +1,1 @@
-ramet_library(control DEPS base husk_proto)
+ramet_library(control DEPS base cpu husk_proto)

@@ -11,6 +11,7 @@ add_subdirectory(sandbox)
 add_subdirectory(snapshots)
 add_subdirectory(node)
 # The real node behind those interfaces, and the server in front.
+add_subdirectory(kvm)
 add_subdirectory(vmm)
 add_subdirectory(disk)
 add_subdirectory(linux)

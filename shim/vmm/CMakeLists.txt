@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${dsdt}.hex DEPENDS boot/dsdt.asl
                            ${CMAKE_CURRENT_SOURCE_DIR}/boot/dsdt.asl
                    COMMAND ${IASL} -vs -vi -we -tc -p ${dsdt} ${dsdt}.asl)
 
-ramet_library(vmm SUBFOLDERS boot devices kvm limits memory DEPS store vmm_proto agent_proto)
+ramet_library(vmm SUBFOLDERS boot devices kvm limits memory DEPS cpu store vmm_proto agent_proto)
 target_link_libraries(vmm PRIVATE seccomp)
 target_sources(vmm PRIVATE ${dsdt}.hex)
 

@@ -1,1 +1,1 @@
-ramet_library(husk_disk DEPS husk_base husk_host images rpc vmm)
+ramet_library(husk_disk DEPS husk_base husk_host husk_kvm images rpc vmm)

@@ -1,1 +1,1 @@
-ramet_library(husk_vmm DEPS control husk_base husk_host keeper_proto)
+ramet_library(husk_vmm DEPS control husk_base husk_host husk_kvm keeper_proto)
