@@ -1,12 +1,13 @@
 #include "shim/husk/disk/compatibility.h"
 
+#include "lib/control/processor.h"
 #include "shim/husk/base/shape.h"
 #include "shim/husk/base/validation.h"
+#include "shim/husk/kvm/processor.h"
 #include "shim/store/extent_map.h"
 #include "shim/store/image_format.h"
 #include "shim/store/saved/blob.h"
-#include "shim/vmm/kvm/cpu_features.h"
-#include "shim/vmm/kvm/ioctl.h"
+#include "shim/vmm/kvm/cpuid.h"
 #include "shim/vmm/layout.h"
 
 namespace ramet::husk {
@@ -16,6 +17,7 @@ using store::Corrupt;
 
 // Each is a mapping, and a process may have 65,530.
 constexpr int kMaxMemoryExtents = 16384;
+constexpr size_t kMaxProcessorBytes = 1024;
 constexpr size_t kMaxMsrs = 255;
 constexpr size_t kMaxXsaveBytes = size_t{64} << 10;
 constexpr int kMaxVsockConnections = 16384;
@@ -44,23 +46,19 @@ Result<> CheckVmmVersion(const stored::Config& config) {
                       "; upgrade Ramet");
 }
 
-Result<> CheckCpu(const snapshot::Machine& machine, const vmm::Cpuid& offered) {
-  for (const snapshot::Vcpu& vcpu : machine.vcpus()) {
-    const auto wanted = vmm::UnpackEntries<kvm_cpuid_entry2>(vcpu.cpuid_entries());
-    if (vmm::VendorOf(wanted) != vmm::VendorOf(offered)) {
-      return Incompatible("it was saved on a CPU by ", vmm::VendorOf(wanted),
-                          ", and this node's is by ", vmm::VendorOf(offered),
-                          "; start it on a node of the same vendor");
-    }
-    std::string names;
-    for (const std::string& name : vmm::MissingFeatures(wanted, offered)) {
-      if (names.size() < 512) names += Cat(names.empty() ? "" : ", ", name);
-    }
-    if (names.empty()) continue;
-    return Incompatible("this node's CPU lacks ", names, "; start it on a node like the one that ",
-                        "saved it, or give all husks one --cpu-baseline and make it anew");
-  }
-  return {};
+Result<> CheckCpu(const snapshot::Machine& machine, const Shape& shape, const Processor& node) {
+  Processor guest = shape.has_processor() ? ProcessorOf(machine) : LeastProcessorOf(machine);
+  // KVM runs it, with a clock that jumps.
+  if (!shape.has_processor() && guest.tsc_khz() > node.most_tsc_khz()) guest.clear_tsc_khz();
+  const std::string why = WhyUnfit(node, guest);
+  if (why.empty()) return {};
+  Processor at_any_rate = guest;
+  at_any_rate.clear_tsc_khz();
+  const bool a_baseline_helps =
+      guest.vendor() == node.vendor() && !WhyUnfit(node, at_any_rate).empty();
+  return Incompatible(
+      "this node's CPU ", why, "; start it on a node like the one that saved it",
+      a_baseline_helps ? ", or give all husks one --cpu-baseline and make it anew" : "");
 }
 
 Result<SnapshotMetadata> ReadMetadata(const stored::Config& config) {
@@ -76,6 +74,9 @@ Result<SnapshotMetadata> ReadMetadata(const stored::Config& config) {
   for (const snapshot::Disk& disk : maps.disks()) disks.push_back(disk.bytes());
   if (maps.memory_bytes() != shape.memory_bytes() || disks != DiskSizes(shape)) {
     return Corrupt("its memory or disks are not of the sizes that it declares");
+  }
+  if (shape.processor().ByteSizeLong() > kMaxProcessorBytes) {
+    return Corrupt("its description of the CPU is larger than any can be");
   }
   if (maps.memory().starts_size() > kMaxMemoryExtents) {
     return Corrupt("its memory has over ", kMaxMemoryExtents, " extents");

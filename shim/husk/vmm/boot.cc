@@ -9,6 +9,7 @@
 #include "lib/control/shape.h"
 #include "shim/husk/base/failure.h"
 #include "shim/husk/base/shape.h"
+#include "shim/husk/kvm/processor.h"
 #include "shim/store/layer_table.h"
 #include "shim/store/memfd.h"
 
@@ -128,6 +129,7 @@ Result<Snapshot> CaptureOnceBooted(const Options& options, const VmmProcess& vmm
   }
   Snapshot snapshot = TRY(CaptureVmm(options, vmm, shape)).snapshot;
   *snapshot.metadata.mutable_shape() = shape;
+  *snapshot.metadata.mutable_shape()->mutable_processor() = ProcessorOf(snapshot.state.machine());
   vmm.Stop();
   return snapshot;
 }

@@ -8,6 +8,7 @@
 
 #include "lib/base/file.h"
 #include "shim/husk/base/failure.h"
+#include "shim/husk/kvm/processor.h"
 #include "shim/husk/vmm/agent_socket.h"
 #include "shim/husk/vmm/boot.h"
 #include "shim/husk/vmm/keeper_process.h"
@@ -111,27 +112,11 @@ class KvmHypervisor final : public Hypervisor {
   KvmHypervisor(const Options& options, Fd modules, std::unique_ptr<Networks> networks)
       : options_(options), modules_(std::move(modules)), networks_(std::move(networks)) {}
 
-  // Some hosts offer a /dev/kvm that can't run guests, so it boots one: once for each boot of the
-  // node and each guest kernel.
-  Result<> SelfTest() override {
-    if (const Result<Fd> kvm = Open("/dev/kvm", O_RDWR); !kvm) {
-      return Fail("it has no KVM (", kvm.error().message, "); use a machine with virtualization ",
-                  "turned on, and load kvm_intel or kvm_amd");
-    }
+  Result<Processor> SelfTest() override {
+    const Processor processor = TRY(NodeProcessor());
     TRY(keeper_.Start());
-    std::error_code ignored;
-    const std::string subject =
-        Cat(std::filesystem::file_size(options_.kernel, ignored), " ", KernelArguments(options_));
-    if (const Result<std::string> passed = ReadFile(passed_path_); passed && *passed == subject) {
-      return {};
-    }
-    const std::unique_ptr<Network> network = TRY(networks_->Make());
-    const std::unique_ptr<VmmProcess> vmm = TRY(VmmProcess::Spawn(options_, *network));
-    if (const Result<> booted = BootTrial(options_, *vmm); !booted) {
-      return Fail("a guest did not boot: ", booted.error().message, "; check that its KVM has ",
-                  "hardware support, and the husk's --kernel and --kernel-args");
-    }
-    return WriteFile(passed_path_, subject);
+    TRY(BootOnce());
+    return options_.skip_load_gate ? Processor() : processor;
   }
 
   size_t processors() const override { return std::thread::hardware_concurrency(); }
@@ -193,6 +178,24 @@ class KvmHypervisor final : public Hypervisor {
   }
 
  private:
+  // Some hosts offer a /dev/kvm that can't run guests, so it boots one: once for each boot of the
+  // node and each guest kernel.
+  Result<> BootOnce() {
+    std::error_code ignored;
+    const std::string subject =
+        Cat(std::filesystem::file_size(options_.kernel, ignored), " ", KernelArguments(options_));
+    if (const Result<std::string> passed = ReadFile(passed_path_); passed && *passed == subject) {
+      return {};
+    }
+    const std::unique_ptr<Network> network = TRY(networks_->Make());
+    const std::unique_ptr<VmmProcess> vmm = TRY(VmmProcess::Spawn(options_, *network));
+    if (const Result<> booted = BootTrial(options_, *vmm); !booted) {
+      return Fail("a guest did not boot: ", booted.error().message, "; check that its KVM has ",
+                  "hardware support, and the husk's --kernel and --kernel-args");
+    }
+    return WriteFile(passed_path_, subject);
+  }
+
   const Options& options_;
   const Fd modules_;
   const std::unique_ptr<Networks> networks_;

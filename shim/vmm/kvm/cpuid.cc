@@ -15,6 +15,7 @@ constexpr uint32_t kMonitor = Bit(3), kVmx = Bit(5), kPerfCapabilities = Bit(15)
 constexpr uint32_t kTscDeadline = Bit(24), kHypervisor = Bit(31);
 constexpr uint32_t kMachineCheck = Bit(7) | Bit(14), kMultiCore = Bit(28);
 constexpr uint32_t kSvm = Bit(2), kTopologyExtensions = Bit(22), kPerfCounters = Bit(23);
+constexpr uint32_t kTileConfigState = 17, kTileDataState = 18;
 
 // Not asynchronous page faults: a child would wait for pages that its parent asked for.
 constexpr uint32_t kParavirtual = Bit(KVM_FEATURE_NOP_IO_DELAY) | Bit(KVM_FEATURE_CLOCKSOURCE2) |
@@ -51,6 +52,12 @@ Cpuid MakeCpuid(const Cpuid& supported, uint32_t index, uint32_t count) {
       case 0x1f:
       case 0x80000022:
         continue;
+      case 0xd:
+        // AMX's state, which the VMM doesn't ask for. Before Linux 6.4 KVM offers half of it all
+        // the same, and a guest that turns on only that half panics.
+        if (entry.index == kTileConfigState || entry.index == kTileDataState) continue;
+        if (entry.index == 0) entry.eax &= ~(Bit(kTileConfigState) | Bit(kTileDataState));
+        break;
       case KVM_CPUID_FEATURES:
         entry.eax &= kParavirtual;
         break;

@@ -13,6 +13,7 @@ namespace {
 constexpr uint32_t kTscMsr = 0x10;
 constexpr uint32_t kMiscEnableMsr = 0x1a0;
 constexpr uint32_t kMtrrDefaultMsr = 0x2ff;
+constexpr uint32_t kPerfCapabilitiesMsr = 0x345;
 constexpr uint32_t kTscDeadlineMsr = 0x6e0;
 
 // Every MSR that may hold guest state, with those that depend on others last.
@@ -32,6 +33,13 @@ Result<std::vector<uint32_t>> CandidateMsrs(const Vm& vm) {
   msrs.insert(msrs.end(), {0x250, 0x258, 0x259, kMtrrDefaultMsr});
   msrs.insert(msrs.end(), {MSR_KVM_ASYNC_PF_EN, kTscDeadlineMsr});
   return msrs;
+}
+
+// KVM fills these with facts about the host, even for a guest that is told of neither.
+bool IsHidden(uint32_t msr, const std::string& cpuid) {
+  return msr == kPerfCapabilitiesMsr ||
+         (msr == kArchCapabilitiesMsr &&
+          !ShowsArchCapabilities(UnpackEntries<kvm_cpuid_entry2>(cpuid)));
 }
 
 kvm_device_attr TscOffsetAttribute(const uint64_t* offset) {
@@ -55,6 +63,11 @@ Result<> Vcpu::Configure(const Vm& vm, uint32_t count, uint32_t baseline) {
   LimitFeatures(cpuid, baseline);
   cpuid_ = PackEntries(cpuid);
   TRY(ListIoctl(fd_, KVM(SET_CPUID2), cpuid));
+  if (ShowsArchCapabilities(cpuid)) {
+    std::vector<kvm_msr_entry> offered = TRY(ReadMsrs({kArchCapabilitiesMsr}));
+    offered.front().data = LimitArchCapabilities(offered.front().data, baseline);
+    TRY(WriteMsrs(offered));
+  }
 
   // As firmware would leave them: fast string operations, and all memory write-back.
   const uint64_t misc = TRY(ReadMsrs({kMiscEnableMsr})).front().data;
@@ -128,8 +141,9 @@ Result<> Vcpu::Restore(const snapshot::Vcpu& state) {
     const size_t done = TRY(ListIoctl(fd_, KVM(SET_MSRS), msrs));
     for (const kvm_msr_entry& msr : std::span(msrs).first(done)) msrs_.push_back(msr.index);
     if (done == msrs.size()) break;
-    // One that only the saving node has does no harm, if the guest never set it.
-    if (msrs[done].data != 0) return Fail("KVM can't write MSR ", msrs[done].index);
+    // One that only the saving node has does no harm, if the guest never set it or saw it.
+    if (msrs[done].data != 0 && !IsHidden(msrs[done].index, cpuid_))
+      return Fail("KVM can't write MSR ", msrs[done].index);
     msrs.erase(msrs.begin(), msrs.begin() + static_cast<ptrdiff_t>(done) + 1);
   }
   return SetBytes(fd_, KVM(SET_VCPU_EVENTS), state.vcpu_events());

@@ -2,43 +2,12 @@
 
 #include "proto/journal.pb.h"
 #include "shim/store/saved/blob.h"
-#include "shim/vmm/kvm/cpu_features.h"
-#include "shim/vmm/kvm/ioctl.h"
 #include "test/unit/results.h"
 
 namespace ramet::husk {
 namespace {
 
 using testing::HasSubstr;
-
-constexpr uint32_t kAvx2 = 1 << 5, kAvx512 = 1 << 16, kSha = 1 << 29;
-
-vmm::Cpuid Cpu(uint32_t features, uint32_t vendor = 0x756e6547) {
-  return {{.function = 0, .ebx = vendor, .ecx = 0x6c65746e, .edx = 0x49656e69},
-          {.function = 7, .flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX, .ebx = features}};
-}
-
-snapshot::Machine SavedOn(const vmm::Cpuid& cpuid) {
-  snapshot::Machine machine;
-  machine.add_vcpus()->set_cpuid_entries(vmm::PackEntries(cpuid));
-  return machine;
-}
-
-TEST(Gate, NamesTheVendorOrTheFeaturesThatDiffer) {
-  Must(CheckCpu(SavedOn(Cpu(kAvx2)), Cpu(kAvx2 | kSha)));
-  EXPECT_THAT(ErrorOf(CheckCpu(SavedOn(Cpu(kAvx2 | kAvx512 | kSha | 4)), Cpu(kAvx2))),
-              HasSubstr("lacks 7.ebx bit 2, avx512f, sha_ni;"));
-  EXPECT_THAT(ErrorOf(CheckCpu(SavedOn(Cpu(0)), Cpu(0, 0x41414141))), HasSubstr("GenuineIntel"));
-}
-
-TEST(Gate, ABaselineLetsAPoorerNodeLoadIt) {
-  vmm::Cpuid rich = Cpu(kAvx2 | kAvx512 | kSha);
-  vmm::LimitFeatures(rich, 3);
-  Must(CheckCpu(SavedOn(rich), Cpu(kAvx2)));
-  EXPECT_FALSE(CheckCpu(SavedOn(rich), Cpu(0)));
-  vmm::LimitFeatures(rich, 2);
-  Must(CheckCpu(SavedOn(rich), Cpu(0)));
-}
 
 TEST(Gate, RefusesANewerVmm) {
   stored::Config config;
@@ -62,8 +31,12 @@ TEST(Gate, HoldsASnapshotToItsShapeAndToItsSecrets) {
   EXPECT_THAT(ErrorOf(ReadMetadata(config)), HasSubstr("sizes"));
   config.mutable_maps()->add_disks()->set_bytes(shape.disk_bytes());
   EXPECT_TRUE(Must(ReadMetadata(config)).holds_secrets());
+  shape.mutable_processor()->mutable_features()->Resize(1000, 0);
+  config.set_heritage(heritage.SerializeAsString());
+  EXPECT_THAT(ErrorOf(ReadMetadata(config)), HasSubstr("description of the CPU"));
 
-  snapshot::Machine machine = SavedOn(Cpu(0));
+  snapshot::Machine machine;
+  machine.add_vcpus();
   EXPECT_THAT(ErrorOf(CheckMachine(machine, shape)), HasSubstr("1 vCPUs, not 2"));
   machine.add_vcpus()->set_msr_entries(std::string(1 << 20, 'x'));
   EXPECT_THAT(ErrorOf(CheckMachine(machine, shape)), HasSubstr("devices"));

@@ -1,0 +1,1 @@
+ramet_library(cpu DEPS base)

@@ -1,0 +1,1 @@
+ramet_library(husk_kvm DEPS control vmm)
