@@ -3,6 +3,7 @@
 
 #include "lib/base/frame.h"
 #include "shim/husk/disk/compatibility.h"
+#include "shim/husk/kvm/processor.h"
 #include "shim/husk/vmm/validate_snapshot.h"
 #include "shim/store/escrow.h"
 #include "shim/store/image_format.h"
@@ -53,7 +54,8 @@ void AsState(const std::string& bytes) {
   husk::Shape shape;
   shape.set_cpus(state.machine().vcpus_size());
   shape.set_memory_bytes(kBytes);
-  if (husk::CheckMachine(state.machine(), shape)) (void)husk::CheckCpu(state.machine(), {});
+  if (husk::CheckMachine(state.machine(), shape))
+    (void)husk::CheckCpu(state.machine(), shape, husk::ProcessorOf(state.machine()));
 
   std::vector<Fd> fds = Layers(3);
   if (const auto reader = store::LayerReader::Create(state, fds)) {

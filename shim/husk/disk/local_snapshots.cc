@@ -7,6 +7,7 @@
 #include "lib/base/log.h"
 #include "shim/husk/disk/compatibility.h"
 #include "shim/husk/disk/difference.h"
+#include "shim/husk/kvm/processor.h"
 #include "shim/store/image_format.h"
 
 namespace ramet::husk {
@@ -134,9 +135,8 @@ Result<LocalSnapshots::Verified> LocalSnapshots::Verify(const store::Folder& fol
   TRY(overridable(CheckVmmVersion(contents.config)));
   const std::string key = TRY(FindKey(keys, contents.config.key_id()));
   const snapshot::Machine machine = TRY(store::LayerStore::ReadMachine(folder, contents, key));
-  const vmm::Cpuid supported = TRY(vmm::SupportedCpuid(TRY(Open("/dev/kvm", O_RDWR))));
-  TRY(overridable(CheckCpu(machine, vmm::MakeCpuid(supported, 0, 1))));
   snapshot.metadata = TRY(ReadMetadata(contents.config));
+  TRY(overridable(CheckCpu(machine, snapshot.metadata.shape(), TRY(NodeProcessor()))));
   TRY(CheckMachine(machine, snapshot.metadata.shape()));
   return Verified{std::move(snapshot), contents, key};
 }

@@ -96,8 +96,9 @@ class Hypervisor {
  public:
   virtual ~Hypervisor() = default;
 
-  // Fails, with what is wrong and what to do, unless this node can run guests.
-  virtual Result<> SelfTest() = 0;
+  // Fails, with what is wrong and what to do, unless this node can run guests. Returns what
+  // NodeCapacity says of its processor.
+  virtual Result<Processor> SelfTest() = 0;
   virtual size_t processors() const = 0;
   // What the kernel could hand out now.
   virtual int64_t AvailableMemory() const = 0;

@@ -24,7 +24,8 @@ Result<Node*> Node::Create(const Options& options, const Host& host) {
 
 void Node::AwaitSelfTest(const std::stop_token& stop) {
   const auto test = [&] {
-    Result<> passed = deps_.host.hypervisor.SelfTest();
+    Result<Processor> passed = deps_.host.hypervisor.SelfTest();
+    if (passed) deps_.capacity.SetProcessor(*passed);
     deps_.capacity.SetProblem(passed ? "" : Printable(passed.error().message, 1024));
     if (!passed) LogWarning("this node takes no sandboxes: ", passed.error().message);
     return passed;

@@ -100,6 +100,11 @@ void Capacity::SetProblem(std::string problem) {
   broadcaster_.AnnounceRoom();
 }
 
+void Capacity::SetProcessor(Processor processor) {
+  const std::scoped_lock lock(mutex_);
+  *room_.mutable_processor() = std::move(processor);
+}
+
 NodeCapacity Capacity::room() {
   const std::scoped_lock lock(mutex_);
   return room_;

@@ -54,6 +54,8 @@ class Capacity {
 
   // Says why the node takes no guests. While that isn't empty, Reserve fails with it.
   void SetProblem(std::string problem);
+  // It is announced with the next change of the problem.
+  void SetProcessor(Processor processor);
   NodeCapacity room();
   // Whether guests may soon be stalled, or are already.
   bool IsShort();

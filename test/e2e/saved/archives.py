@@ -56,11 +56,19 @@ class Archive:
     def raise_the_format_version(self):
         self._replace(self._manifest["config"], lambda data: b"\x08\x63" + data[2:])
 
-    def ask_for_avx512pf(self):
+    def edit_machine(self, edit):
+        """`edit` is given the bytearray of its snapshot.Machine."""
+
         def change(blob):
             machine = bytearray(lab.run("zstd", "-d", input=blob).stdout)
-            # In the kvm_cpuid_entry2 of leaf 7, the last byte of ebx.
-            machine[machine.index(struct.pack("<III", 7, 0, 1)) + 19] |= 4
+            edit(machine)
             return lab.run("zstd", input=bytes(machine)).stdout
 
         self._replace(self._manifest["layers"][0], change)
+
+    def ask_for_avx512pf(self):
+        def edit(machine):
+            # In the kvm_cpuid_entry2 of leaf 7, the last byte of ebx.
+            machine[machine.index(struct.pack("<III", 7, 0, 1)) + 19] |= 4
+
+        self.edit_machine(edit)

@@ -68,7 +68,7 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   Result<> ReachRegistry(Clock::duration usual);
   std::optional<husk::Failure> Stall() const;
 
-  Result<> SelfTest() override { return {}; }
+  Result<husk::Processor> SelfTest() override { return husk::Processor(); }
   size_t processors() const override { return 2; }
   int64_t AvailableMemory() const override;
   Result<std::unique_ptr<husk::MicroVm>> Spawn() override;
