@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/control/processor.h"
+
 namespace ramet::op {
 namespace {
 
@@ -48,11 +50,17 @@ Candidates RankNodes(const Nodes& nodes, const Sentinels& sentinels,
   };
   std::vector<Candidate> candidates;
   int64_t most_available = 0;
+  bool some_fit = false;
   for (const HuskClientPtr& node : nodes.All()) {
     if (node->address().empty()) continue;
     const husk::NodeCapacity capacity = node->capacity();
     const Affinity affinity = request.affinity(*node);
-    std::string rejection = WhyUnschedulable(nodes, sentinels, *node, request);
+    // What is in a node's memory has passed its load gate, or was made there.
+    const std::string unfit =
+        affinity < Affinity::kInMemory ? WhyUnfit(capacity.processor(), request.processor) : "";
+    some_fit |= unfit.empty();
+    std::string rejection =
+        unfit.empty() ? WhyUnschedulable(nodes, sentinels, *node, request) : "its CPU " + unfit;
     if (rejection.empty() && affinity < Affinity::kRunningMember)
       rejection = WhyTooLarge(capacity, request);
     if (!rejection.empty()) {
@@ -62,6 +70,7 @@ Candidates RankNodes(const Nodes& nodes, const Sentinels& sentinels,
     candidates.push_back({affinity, capacity.bytes(), node});
     most_available = std::max(most_available, capacity.bytes());
   }
+  ranked.all_unfit = !some_fit && !ranked.rejections.empty();
   // Layers that may have to be loaded, which can take the guest's whole size, draw guests to a node
   // only while it has room for that, and isn't far fuller than another.
   const int64_t enough = std::max(static_cast<int64_t>(request.memory_bytes), most_available / 2);

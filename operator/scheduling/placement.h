@@ -36,6 +36,8 @@ struct PlacementRequest {
   uint64_t disk_bytes = 0;
   // The earliest whose husks do all that the guest needs.
   husk::Revision revision = husk::FIRST_RELEASE;
+  // What the guest has seen, if it has booted already.
+  husk::Processor processor;
 };
 
 struct Candidates {
@@ -43,6 +45,8 @@ struct Candidates {
   std::vector<HuskClientPtr> nodes;
   // Why each of the other nodes won't do, and how many nodes each reason covers.
   std::map<std::string, int> rejections;
+  // Whether there are nodes, and each is known to have a CPU that can't run the guest.
+  bool all_unfit = false;
 
   // The rejections as sentences, for a condition's message.
   std::string Explain() const;
