@@ -46,7 +46,8 @@ Step<> PlanMembers(PoolContext& ctx, const Branch& branch, MemberPlan& plan) {
   }
   Candidates open = ctx.RankNodes(
       {.selector = pool.builder.node_selector,
-       .affinity = [&](const HuskClient& node) { return SnapshotAffinity(node, branch.uid); }});
+       .affinity = [&](const HuskClient& node) { return SnapshotAffinity(node, branch.uid); },
+       .processor = shape.processor()});
   std::vector<NodeMembers> seen;
   for (const HuskClientPtr& node : open.nodes)
     seen.push_back(ObserveMembers(*node, pool, shape.memory_bytes()));

@@ -80,7 +80,9 @@ Step<HuskClientPtr> StartOnBestNode(SandboxContext& ctx, const Origin& origin,
        .affinity = origin.affinity,
        .disk_bytes = DiskBytesOf(shape),
        .revision = std::max(RevisionFor(request.egress()),
-                            is_recent ? husk::FAILOVER_AND_RATE_LIMITS : husk::FIRST_RELEASE)});
+                            is_recent ? husk::FAILOVER_AND_RATE_LIMITS : husk::FIRST_RELEASE),
+       .processor = shape.processor()});
+  if (candidates.all_unfit) return Outcome(Reason::kSnapshotIncompatible, candidates.Explain());
   for (const HuskClientPtr& node : candidates.nodes) {
     if (const Step<> prepared = origin.prepare(*node, request); !prepared) {
       const Outcome& why = prepared.error();

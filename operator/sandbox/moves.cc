@@ -31,12 +31,14 @@ bool IsCrowdedOut(const HuskClient& node, const VmObservation& seen) {
 }
 
 // Without the nodes that have just failed to fetch it.
-Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, uint64_t memory_bytes) {
+Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, const husk::Vm& vm,
+                       uint64_t memory_bytes) {
   Candidates targets =
       ctx.RankNodes({.memory_bytes = memory_bytes,
                      .selector = ctx.status.node_selector,
                      // An earlier husk may not be able to load what this one saves.
-                     .revision = node.capacity().revision()});
+                     .revision = node.capacity().revision(),
+                     .processor = vm.shape().processor()});
   std::erase_if(targets.nodes, [&](const HuskClientPtr& other) {
     if (other.get() == &node) return true;
     const Step<> due = CheckBackoff(ctx, *other, ctx.sandbox.uid, kFetchRetries);
@@ -47,12 +49,13 @@ Candidates RankTargets(SandboxContext& ctx, const HuskClient& node, uint64_t mem
 }
 
 Candidates FindTargets(SandboxContext& ctx, const HuskClient& node, const VmObservation& seen) {
-  const uint64_t bytes = StaysSuspended(seen) ? 0 : seen.observed->vm.shape().memory_bytes();
-  Candidates targets = RankTargets(ctx, node, bytes);
+  const husk::Vm& vm = seen.observed->vm;
+  const uint64_t bytes = StaysSuspended(seen) ? 0 : vm.shape().memory_bytes();
+  Candidates targets = RankTargets(ctx, node, vm, bytes);
   if (!targets.nodes.empty()) return targets;
   ctx.demand = {bytes, ctx.status.node_selector};
   // Better that it waits on another node's disk than ends with this node.
-  return ctx.deps.nodes.IsGoing(node.name()) ? RankTargets(ctx, node, 0) : targets;
+  return ctx.deps.nodes.IsGoing(node.name()) ? RankTargets(ctx, node, vm, 0) : targets;
 }
 
 // Saving a guest keeps about one processor busy. With more at once, none would be safe any sooner.

@@ -12,6 +12,7 @@ void FakeHusk::AddNodeState(husk::NodeUpdate& update) const {
   update.mutable_room()->set_disk_bytes(available_disk_);
   update.mutable_room()->set_disk_overcommit(1);
   update.mutable_room()->set_revision(revision_);
+  *update.mutable_room()->mutable_processor() = processor_;
   for (const std::string& ns : template_namespaces) update.add_template_namespaces(ns);
 }
 
@@ -44,6 +45,11 @@ void FakeHusk::SetAvailableDisk(int64_t bytes) {
 
 void FakeHusk::SetRevision(husk::Revision revision) {
   revision_ = revision;
+  PublishCapacity();
+}
+
+void FakeHusk::SetProcessor(const husk::Processor& processor) {
+  processor_ = processor;
   PublishCapacity();
 }
 
@@ -171,6 +177,7 @@ Result<husk::Vm> FakeHusk::Start(const husk::StartRequest& request, const husk::
   husk::Vm vm;
   *vm.mutable_ref() = request.ref();
   *vm.mutable_shape() = request.image().shape();
+  *vm.mutable_shape()->mutable_processor() = processor_;
   if (revision_ > husk::FIRST_RELEASE)
     vm.mutable_shape()->set_machine_version(husk::kMachineVersion);
   vm.set_restart_policy(request.setup().restart_policy());

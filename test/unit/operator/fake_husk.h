@@ -34,6 +34,8 @@ class FakeHusk final : public husk::HuskControl {
   void SetAvailable(int64_t bytes);
   void SetAvailableDisk(int64_t bytes);
   void SetRevision(husk::Revision revision);
+  // The guests that it boots from now on see all of it.
+  void SetProcessor(const husk::Processor& processor);
   // Loses all that is in memory, as a node that reboots does.
   void Reboot();
   // Each adds or replaces one, and reports it.
@@ -117,6 +119,7 @@ class FakeHusk final : public husk::HuskControl {
   int64_t available_ = int64_t{8} << 30;
   int64_t available_disk_ = int64_t{1} << 40;
   husk::Revision revision_ = husk::Revision_MAX;
+  husk::Processor processor_;
   std::vector<husk::NodeUpdate> updates_;
   std::mutex mutex_;
   CondVar changed_;
