@@ -15,7 +15,6 @@ struct Command {
   std::vector<std::string> env;
   // The child's descriptors 0, 1, 2 and so on. It gets no others; -1 gives /dev/null.
   std::vector<int> fds;
-  bool new_session = false;
 };
 
 // As execve takes its arguments and its environment. They point into `strings`.

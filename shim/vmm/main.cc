@@ -14,10 +14,10 @@ namespace ramet::vmm {
 namespace {
 
 Result<> Run(uid_t uid, bool keep) {
+  if (getpid() != 1) return Fail("only ramet-husk starts this program");
   prctl(PR_SET_NAME, keep ? "ramet-keeper" : "ramet-dormant");
   // An arena for each thread would cost every VM its own page tables and heap.
   mallopt(M_ARENA_MAX, 1);
-  TRY(WriteAll(Fd(CGROUP).get(), "0").In("join its cgroup; only ramet-husk starts this program"));
 
   std::optional<Vm> vm;
   MemoryHost host;

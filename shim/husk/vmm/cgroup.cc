@@ -3,7 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "lib/base/file.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
 #include "lib/control/shape.h"
 
 namespace ramet::husk {
@@ -14,6 +18,30 @@ constexpr uint64_t kOverheadBytes = uint64_t{256} << 20;
 // A few, one for each vCPU, and one for each fork whose memory is still being copied.
 constexpr int kMaxThreads = 256;
 constexpr uint64_t kPeriodMicros = 100'000;
+constexpr uint32_t kDefaultWeight = 100;
+
+// The kubelet gives its pods' cgroup, whose name varies, a weight of 39 for each processor.
+uint32_t HeaviestSibling(const std::string& cgroup) {
+  uint32_t weight = kDefaultWeight;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(cgroup + "/..", ignored)) {
+    if (std::filesystem::equivalent(entry, cgroup, ignored)) continue;
+    if (const Result<std::string> text = ReadFile(entry.path() / "cpu.weight")) {
+      weight = std::max(weight, ParseDecimal(Trim(*text)).value_or(0));
+    }
+  }
+  return weight;
+}
+
+Result<> ForbidSwap(const std::string& cgroup) {
+  const std::string limit = cgroup + "/memory.swap.max";
+  if (access(limit.c_str(), F_OK) == 0) return WriteFile(limit, "0");
+  // A heading, and then a line for each device.
+  if (const auto swaps = ReadFile("/proc/swaps"); swaps && std::ranges::count(*swaps, '\n') > 1) {
+    LogWarning("guests' memory can reach swap, since ", limit, " is missing; turn swap off");
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -23,6 +51,8 @@ Result<> Cgroup::MakeParent(const Options& options) {
     TRY(WriteFile(Cat(options.cgroup, level, "/cgroup.subtree_control"), "+cpu +memory +pids")
             .In("limit guests, which needs cgroup v2 with the cpu, memory and pids controllers"));
   }
+  TRY(WriteFile(options.cgroup + "/cpu.weight", Cat(HeaviestSibling(options.cgroup))));
+  TRY(ForbidSwap(options.cgroup));
   const uint64_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (total <= options.reserved_memory_bytes) {
     return Fail("--reserved-memory leaves nothing of the node's ", total >> 20, " MiB");
@@ -35,7 +65,7 @@ Result<Fd> Cgroup::Create() const {
   TRY(WriteFile(path_ + "/pids.max", Cat(kMaxThreads)));
   TRY(WriteFile(path_ + "/memory.max", Cat(kOverheadBytes)));
   TRY(AllowProcessors(1));
-  return Open(path_ + "/cgroup.procs", O_WRONLY);
+  return Open(path_, O_RDONLY | O_DIRECTORY);
 }
 
 void Cgroup::Remove() const { rmdir(path_.c_str()); }

@@ -11,12 +11,13 @@ namespace ramet::husk {
 class Cgroup {
  public:
   // The one that all VMMs' cgroups go in. VMMs stop short of the node's reserve of memory by
-  // themselves, so its limit is only for those that don't.
+  // themselves, so its limit is only for those that don't. It keeps them out of swap, and gives
+  // them together as much claim to processors as the node's pods have.
   static Result<> MakeParent(const Options& options);
 
   Cgroup(const Options& options, const std::string& name) : path_(Cat(options.cgroup, "/", name)) {}
 
-  // With the limits of a VMM that has no guest. Returns its cgroup.procs, for the VMM to join.
+  // With the limits of a VMM that has no guest. Returns its directory.
   Result<Fd> Create() const;
   void Remove() const;
   const std::string& path() const { return path_; }

@@ -1,7 +1,6 @@
 #include "shim/husk/vmm/vmm_process.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -9,12 +8,12 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
-#include <future>
 
 #include "lib/base/file.h"
 #include "lib/base/frame.h"
 #include "lib/base/log.h"
 #include "lib/base/random.h"
+#include "shim/husk/vmm/spawn.h"
 
 namespace ramet::husk {
 namespace {
@@ -45,15 +44,6 @@ Result<Fd> UnixSocket(const std::string& path, bool listener) {
     return Errno(listener ? "listen at " : "reach the VMM at ", path);
   }
   return fd;
-}
-
-// A thread that has done this can make no more threads, so each time takes a new one.
-Result<Process> SpawnAsInit(const Command& command) {
-  const auto spawn = [&]() -> Result<Process> {
-    if (unshare(CLONE_NEWPID) < 0) return Errno("make a PID namespace");
-    return Process::Spawn(command);
-  };
-  return std::async(std::launch::async, spawn).get();
 }
 
 }  // namespace
@@ -91,11 +81,9 @@ Result<> VmmProcess::Launch(const std::vector<std::string>& argv, Fd tap) {
     const Fd cgroup = TRY(cgroup_.Create());
     const Fd log = TRY(Open(log_path(), O_RDWR | O_CREAT));
     const Fd listener = TRY(UnixSocket(SocketIn(directory_), /*listener=*/true));
-    static_assert(vmm::LISTENER == 3 && vmm::CGROUP == 4 && vmm::TAP == 5);
-    process_ =
-        TRY(SpawnAsInit({.argv = argv,
-                         .fds = {-1, log.get(), log.get(), listener.get(), cgroup.get(), tap.get()},
-                         .new_session = true}));
+    static_assert(vmm::LISTENER == 3 && vmm::TAP == 5);
+    const std::array fds = {-1, log.get(), log.get(), listener.get(), -1, tap.get()};
+    process_ = TRY(SpawnAsInit(argv, fds, cgroup));
   }
   // If other pods leave the node short, the kernel ends those first, since they can be restarted.
   // The kubelet has -999, and the best protected pods -997.
