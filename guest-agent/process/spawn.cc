@@ -1,7 +1,6 @@
 #include "guest-agent/process/spawn.h"
 
 #include <linux/capability.h>
-#include <linux/sched.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -14,6 +13,7 @@
 #include "lib/base/text.h"
 
 #include "lib/base/process.h"
+#include "lib/base/vfork.h"
 
 namespace ramet::guest {
 namespace {
@@ -94,32 +94,6 @@ int Execute(ChildContext& child) {
   _exit(127);
 }
 
-// vfork, which copies no page tables, straight into a cgroup: moving a process there afterwards
-// waits for an RCU grace period. Only clone3 does both, and the C library has no wrapper for it.
-long Clone(ChildContext& child, int cgroup) {
-  alignas(16) static std::array<char, size_t{16} << 10> stack;
-  clone_args args{.flags = CLONE_VM | CLONE_VFORK,
-                  .exit_signal = SIGCHLD,
-                  .stack = reinterpret_cast<uintptr_t>(stack.data()),
-                  .stack_size = stack.size()};
-  if (cgroup >= 0) {
-    args.flags |= CLONE_INTO_CGROUP;
-    args.cgroup = cgroup;
-  }
-  long result = SYS_clone3;
-  asm volatile(
-      "syscall\n"
-      "test %%rax, %%rax\n"
-      "jnz 1f\n"
-      "mov %%rdx, %%rdi\n"
-      "call *%%rbx\n"
-      "1:"
-      : "+a"(result)
-      : "D"(&args), "S"(sizeof args), "d"(&child), "b"(&RunChild)
-      : "rcx", "r11", "cc", "memory");
-  return result;
-}
-
 }  // namespace
 
 Result<pid_t> Spawn(const SpawnSpec& spec, const std::array<int, 3>& stdio, int cgroup) {
@@ -127,7 +101,7 @@ Result<pid_t> Spawn(const SpawnSpec& spec, const std::array<int, 3>& stdio, int 
   const std::string& program = spec.argv[0];
   ChildContext child{spec, stdio, Candidates(program, spec.search_path), Pointers(spec.argv),
                      Pointers(spec.env)};
-  const long pid = Clone(child, cgroup);
+  const long pid = VforkInto(cgroup, 0, RunChild, child);
   if (pid > 0 && child.error == 0) return static_cast<pid_t>(pid);
 
   if (pid > 0) waitpid(static_cast<pid_t>(pid), nullptr, 0);
