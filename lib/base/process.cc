@@ -2,9 +2,13 @@
 
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <sys/event.h>
+#else
+#include <sys/syscall.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -72,7 +76,12 @@ Result<Process> Process::Spawn(const Command& command) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (int i = 0; i < count; ++i) posix_spawn_file_actions_adddup2(&actions, sources[i].get(), i);
+#ifdef __APPLE__
+  const int close_others = POSIX_SPAWN_CLOEXEC_DEFAULT;
+#else
+  const int close_others = 0;
   posix_spawn_file_actions_addclosefrom_np(&actions, count);
+#endif
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -83,7 +92,8 @@ Result<Process> Process::Spawn(const Command& command) {
   posix_spawnattr_setsigdefault(&attributes, &signals);
   const int session = command.new_session ? POSIX_SPAWN_SETSID : 0;
   posix_spawnattr_setflags(
-      &attributes, static_cast<short>(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | session));
+      &attributes,
+      static_cast<short>(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | session | close_others));
 
   pid_t pid = 0;
   const std::vector<std::string> env = Environment(command.env);
@@ -102,6 +112,30 @@ Result<Process> Process::Spawn(const Command& command) {
   return process;
 }
 
+#ifdef __APPLE__
+// macOS has no pidfd. Its only program is the plugin, whose children keep their PIDs until Wait.
+Result<Process> Process::Find(pid_t pid) {
+  Fd queue = TRY(Own(kqueue(), "make a kqueue"));
+  struct kevent change {};
+  EV_SET(&change, pid, EVFILT_PROC, EV_ADD, NOTE_EXIT, 0, nullptr);
+  if (kevent(queue.get(), &change, 1, nullptr, 0, nullptr) < 0) {
+    if (errno != ESRCH) return Errno("watch a process");
+    // It has ended already, so the queue must be readable at once.
+    EV_SET(&change, 0, EVFILT_USER, EV_ADD, NOTE_TRIGGER, 0, nullptr);
+    kevent(queue.get(), &change, 1, nullptr, 0, nullptr);
+  }
+  return Process(pid, std::move(queue));
+}
+
+void Process::Kill() const { kill(pid_, SIGKILL); }
+
+Result<int> Process::Wait(Deadline deadline) const {
+  TRY(Poll(fd(), POLLIN, deadline));
+  int status = 0;
+  if (waitpid(pid_, &status, 0) < 0) return -1;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+#else
 Result<Process> Process::Find(pid_t pid) {
   return Process(pid, TRY(Own(syscall(SYS_pidfd_open, pid, 0), "open a process")));
 }
@@ -114,11 +148,12 @@ Result<int> Process::Wait(Deadline deadline) const {
   if (waitid(P_PIDFD, fd(), &info, WEXITED) < 0) return -1;
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
+#endif
 
 Result<std::string> RunProgram(Command command, Deadline deadline) {
   auto [out, child_out] = TRY(Pipe());
   auto [err, child_err] = TRY(Pipe());
-  command.fds = {-1, child_out.get(), child_err.get()};
+  command.fds = {command.fds.empty() ? -1 : command.fds[0], child_out.get(), child_err.get()};
   const Process process = TRY(Process::Spawn(command));
   child_out = Fd();
   child_err = Fd();

@@ -44,7 +44,7 @@ class Process {
 };
 
 // Runs a program to its end and returns its output, of at most 16 MiB. A failure quotes the end
-// of its error output. It is killed at the deadline. `command.fds` is ignored.
+// of its error output. It is killed at the deadline. Of `command.fds` it gets only the first.
 Result<std::string> RunProgram(Command command, Deadline deadline);
 
 }  // namespace ramet
