@@ -58,4 +58,7 @@ class Command {
   virtual Result<int> Run(const Globals& globals) = 0;
 };
 
+// A path by which this program can run itself.
+std::string OwnProgram();
+
 }  // namespace ramet::cli

@@ -12,6 +12,8 @@ string(SUBSTRING "${text}" 0 ${begin} declarations)
 string(SUBSTRING "${text}" ${begin} ${length} definitions)
 string(SUBSTRING "${text}" ${end} -1 ending)
 string(REPLACE "inline " "" definitions "${definitions}")
+# client.cc derives from it, to connect through proxies of kinds that the library lacks.
+string(REPLACE "class SSLClient final" "class SSLClient" declarations "${declarations}")
 file(CONFIGURE OUTPUT ${generated}/httplib.h CONTENT "@declarations@@ending@" @ONLY)
 file(CONFIGURE OUTPUT ${generated}/httplib.cc @ONLY
      CONTENT "#include <httplib.h>\nnamespace httplib {\n@definitions@}\n")
@@ -25,8 +27,9 @@ target_compile_definitions(httplib PUBLIC
   CPPHTTPLIB_LISTEN_BACKLOG=1024
   # Otherwise every request over 1 KiB first spends a round trip on "Expect: 100-continue".
   CPPHTTPLIB_EXPECT_100_THRESHOLD=0)
-target_link_libraries(httplib PUBLIC OpenSSL::SSL z)
+# Libraries go by name, so that a static program gets their archives.
+target_link_libraries(httplib PUBLIC ssl crypto z)
 
 ramet_library(http DEPS base)
-target_link_libraries(http PRIVATE absl::strings)
+target_link_libraries(http PRIVATE absl_strings httplib)
 ramet_unit_test(http DEPS http)

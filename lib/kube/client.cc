@@ -3,6 +3,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "lib/http/url.h"
 #include "lib/kube/http/http_backend.h"
 
 namespace ramet::kube {
@@ -19,7 +20,7 @@ Result<> CheckSegment(const char* what, const std::string& text) {
 }  // namespace
 
 Result<Client> Client::Create(const Config& config, const std::string& agent) {
-  const Url url = TRY(Url::Parse(config.server).In("the cluster's server"));
+  const http::Url url = TRY(http::Url::Parse(config.server).In("the cluster's server"));
   // OpenSSL writes to sockets without MSG_NOSIGNAL.
   signal(SIGPIPE, SIG_IGN);
   // As in kubectl, credentials are never sent in the clear.

@@ -6,8 +6,9 @@
 
 #include "lib/base/fd.h"
 #include "lib/base/text.h"
+#include "lib/http/client.h"
+#include "lib/http/relay.h"
 #include "lib/kube/http/tls.h"
-#include "lib/kube/http/upgrade.h"
 
 namespace ramet::kube {
 namespace {
@@ -49,28 +50,20 @@ Result<> Receive(const Request& request, std::string_view bytes, Reply& reply) {
 
 class HttpConnection : public Connection {
  public:
-  HttpConnection(const Config& config, Url url)
+  HttpConnection(const Config& config, http::Url url)
       : config_(config),
         url_(std::move(url)),
         tls_(config.tls_server_name.empty() ? url_.host : config.tls_server_name) {}
 
   Result<> Configure(const Credentials& credentials) {
-    if (url_.tls) {
-      auto client = std::make_unique<httplib::SSLClient>(url_.host, url_.port);
-      if (!client->is_valid()) return Fail("OpenSSL could not make a context");
-      // TlsPolicy does it, in the handshake.
-      client->enable_server_certificate_verification(false);
-      TRY(tls_.Apply(static_cast<SSL_CTX*>(client->tls_context()), config_, credentials));
-      client_ = std::move(client);
-    } else {
-      client_ = std::make_unique<httplib::ClientImpl>(url_.host, url_.port);
-    }
+    http::Route route{.trust = {config_.ca_pem, config_.skip_tls_verify},
+                      .on_failure = [this](const Error& error) { proxy_failure_ = error; }};
     if (!config_.proxy_url.empty()) {
-      const Result<Url> proxy = Url::Parse(config_.proxy_url);
-      if (!proxy || proxy->tls) return Fail("the cluster's proxy-url must be an http:// URL");
-      client_->set_proxy(proxy->host, proxy->port);
-      client_->set_proxy_basic_auth(proxy->user, proxy->password);
+      route.proxy = TRY(http::Proxy::Parse(config_.proxy_url).In("the cluster's proxy-url"));
     }
+    client_ = TRY(http::MakeClient(url_, std::move(route)));
+    // TlsPolicy verifies the server, in the handshake.
+    if (url_.tls) TRY(tls_.Apply(http::ContextOf(*client_), config_, credentials));
     client_->set_keep_alive(true);
     client_->set_path_encode(false);
     client_->set_connection_timeout(kConnectTimeout);
@@ -91,7 +84,7 @@ class HttpConnection : public Connection {
     message.response_handler = [&](const httplib::Response& response) {
       reply.status = response.status;
       upgraded = request.upgrade_to >= 0 && reply.status == httplib::SwitchingProtocol_101;
-      if (upgraded) PassBothWays(client_->socket(), tls_.session(), request.upgrade_to);
+      if (upgraded) http::PassBothWays(client_->socket(), tls_.session(), request.upgrade_to);
       return !upgraded;
     };
     message.content_receiver = [&](const char* data, size_t size, size_t, size_t) {
@@ -140,10 +133,12 @@ class HttpConnection : public Connection {
     const std::string server = Cat("the API server at ", config_.server);
     const std::string refusal = tls_.TakeRefusal();
     if (!refusal.empty()) return {Cat(server, ": ", refusal), EPROTO};
+    if (const std::optional<Error> failure = std::exchange(proxy_failure_, {})) {
+      return {Cat("can't reach ", server, ": ", failure->message), ECONNREFUSED};
+    }
     switch (error) {
       case httplib::Error::Connection:
       case httplib::Error::ConnectionTimeout:
-      case httplib::Error::ProxyConnection:
         return {Cat("can't connect to ", server, config_.proxy_url.empty() ? "" : " by its proxy",
                     "; check that it is running and that the kubeconfig is the right one"),
                 ECONNREFUSED};
@@ -158,8 +153,9 @@ class HttpConnection : public Connection {
   }
 
   const Config& config_;
-  const Url url_;
+  const http::Url url_;
   TlsPolicy tls_;
+  std::optional<Error> proxy_failure_;
   // Guards `socket_` and `interrupted_`.
   std::mutex mutex_;
   Fd socket_;
@@ -171,35 +167,9 @@ class HttpConnection : public Connection {
 
 std::string Escape(const std::string& text) { return httplib::encode_uri_component(text); }
 
-Result<Url> Url::Parse(const std::string& text) {
-  Url url;
-  std::string rest = text.find("://") == std::string::npos ? "https://" + text : text;
-  const size_t start = rest.find("://") + 3;
-  if (const size_t at = rest.find('@', start); at < rest.find('/', start)) {
-    const size_t colon = std::min(rest.find(':', start), at);
-    url.user = httplib::decode_uri_component(rest.substr(start, colon - start));
-    if (colon < at)
-      url.password = httplib::decode_uri_component(rest.substr(colon + 1, at - colon - 1));
-    rest.erase(start, at + 1 - start);
-  }
-  httplib::detail::UrlComponents parts;
-  const bool parsed = httplib::detail::parse_url(rest, parts);
-  url.tls = parts.scheme == "https";
-  url.host = parts.host;
-  const uint32_t port =
-      parts.port.empty() ? (url.tls ? 443 : 80) : ParseDecimal(parts.port).value_or(0);
-  url.port = static_cast<int>(port);
-  url.path = parts.path.substr(0, parts.path.find_last_not_of('/') + 1);
-  if (!parsed || (!url.tls && parts.scheme != "http") || url.host.empty() || port == 0 ||
-      port > 65535) {
-    return Fail('"', Printable(rest), "\" is not a URL such as https://host:6443");
-  }
-  return url;
-}
-
 Result<std::unique_ptr<Connection>> Connection::Create(const Config& config,
                                                        const Credentials& credentials) {
-  auto connection = std::make_unique<HttpConnection>(config, TRY(Url::Parse(config.server)));
+  auto connection = std::make_unique<HttpConnection>(config, TRY(http::Url::Parse(config.server)));
   TRY(connection->Configure(credentials));
   return {std::move(connection)};
 }

@@ -15,19 +15,6 @@ namespace ramet::kube {
 // For a path segment or a query value.
 std::string Escape(const std::string& text);
 
-struct Url {
-  // Without a scheme it is https.
-  static Result<Url> Parse(const std::string& text);
-
-  bool tls = false;
-  std::string user;
-  std::string password;
-  std::string host;
-  int port = 0;
-  // Has no trailing slash.
-  std::string path;
-};
-
 struct Reply {
   int status = 0;
   std::optional<std::chrono::seconds> retry_after;

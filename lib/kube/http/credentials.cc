@@ -1,10 +1,10 @@
 #include "lib/kube/http/credentials.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "lib/base/file.h"
@@ -53,14 +53,27 @@ std::string ExecInfo(const Config& config, const ExecPlugin& plugin, bool intera
   return Serialize(info);
 }
 
+// Until the plugin ends, and not the pipe, which a browser that it has started may hold.
+Result<std::string> ReadUntilExit(const Fd& pipe, const Process& process) {
+  const Deadline deadline = After(kPluginTimeout);
+  std::string text;
+  for (;;) {
+    std::array<pollfd, 2> fds{{{pipe.get(), POLLIN, 0}, {process.fd(), POLLIN, 0}}};
+    if (!Poll(fds, deadline)) return Fail("it did not finish in ", FormatDuration(kPluginTimeout));
+    if (!Poll(pipe.get(), POLLIN, Clock::now())) return text;
+    std::array<char, 4096> buffer;
+    const ssize_t count = read(pipe.get(), buffer.data(), buffer.size());
+    if (count < 0) return Errno("read its output");
+    text.append(buffer.data(), count);
+    if (text.size() > kMaxPluginOutputBytes) return Fail("its output is over 1 MiB");
+  }
+}
+
 // It keeps our standard error, where it may ask the user to log in.
 Result<std::string> PluginOutput(const Config& config, const ExecPlugin& plugin) {
-  const Fd output =
-      TRY(Own(memfd_create("credential", MFD_CLOEXEC | MFD_ALLOW_SEALING), "make a memfd"));
-  if (ftruncate(output.get(), kMaxPluginOutputBytes) < 0 ||
-      fcntl(output.get(), F_ADD_SEALS, F_SEAL_GROW) < 0) {
-    return Errno("bound its output");
-  }
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) < 0) return Errno("make a pipe");
+  const Fd input(ends[0]), output(ends[1]);
   const bool interactive = plugin.interactive && isatty(STDIN_FILENO) == 1;
   Command command{plugin.argv, plugin.env, {interactive ? 0 : -1, output.get(), STDERR_FILENO}};
   command.env.push_back("KUBERNETES_EXEC_INFO=" + ExecInfo(config, plugin, interactive));
@@ -69,15 +82,11 @@ Result<std::string> PluginOutput(const Config& config, const ExecPlugin& plugin)
     const std::string hint = plugin.install_hint.empty() ? "" : "\n" + plugin.install_hint;
     return Fail(process.error().message, hint);
   }
-  const Result<int> code = process->Wait(After(kPluginTimeout));
-  if (!code) {
-    process->Kill();
-    (void)process->Wait(After(10s));
-    return Fail("it did not finish in ", FormatDuration(kPluginTimeout));
-  }
-  if (*code != 0) return Fail("it exited with ", *code);
-  const std::string text = TRY(ReadFile(Cat("/proc/self/fd/", output.get())));
-  return text.substr(0, text.find('\0'));
+  Result<std::string> text = ReadUntilExit(input, *process);
+  if (!text) process->Kill();
+  const Result<int> code = process->Wait(After(10s));
+  if (text && TRY(code) != 0) return Fail("it exited with ", *code);
+  return text;
 }
 
 Result<Grant> RunPlugin(const Config& config, const ExecPlugin& plugin) {

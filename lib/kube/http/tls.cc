@@ -6,50 +6,31 @@
 
 #include <vector>
 
+#include "lib/http/trust.h"
+
 namespace ramet::kube {
 namespace {
 
-using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
-using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
-
-Bio Reader(const std::string& pem) {
-  return {BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free};
-}
-
-std::vector<Certificate> ReadCertificates(const std::string& pem) {
-  const Bio reader = Reader(pem);
-  std::vector<Certificate> certificates;
-  while (X509* certificate = PEM_read_bio_X509(reader.get(), nullptr, nullptr, nullptr)) {
-    certificates.emplace_back(certificate, X509_free);
-  }
-  ERR_clear_error();
-  return certificates;
-}
-
 Result<> Trust(SSL_CTX* context, const std::string& pem) {
   if (pem.empty()) {
-    SSL_CTX_set_default_verify_paths(context);
-    return {};
+    http::TrustSystemRoots(context);
+  } else if (!http::TrustAuthorities(context, pem)) {
+    return Fail("the cluster's certificate authority is not a PEM certificate");
   }
-  const std::vector<Certificate> roots = ReadCertificates(pem);
-  if (roots.empty()) return Fail("the cluster's certificate authority is not a PEM certificate");
-  for (const Certificate& root : roots) {
-    X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get());
-  }
-  // As in kubectl, the authority needn't be self-signed.
-  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
   return {};
 }
 
 Result<> Present(SSL_CTX* context, const Credentials& credentials) {
   if (credentials.certificate_pem.empty() && credentials.key_pem.empty()) return {};
-  const std::vector<Certificate> chain = ReadCertificates(credentials.certificate_pem);
+  const std::vector<http::Certificate> chain = http::ReadCertificates(credentials.certificate_pem);
   if (chain.empty()) return Fail("the user's client certificate is missing, or is not PEM");
   // Without a callback, OpenSSL would ask the terminal for an encrypted key's password.
   const auto no_password = [](char*, int, int, void*) { return -1; };
+  const std::string& pem = credentials.key_pem;
+  const std::unique_ptr<BIO, decltype(&BIO_free)> reader(
+      BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
-      PEM_read_bio_PrivateKey(Reader(credentials.key_pem).get(), nullptr, no_password, nullptr),
-      EVP_PKEY_free);
+      PEM_read_bio_PrivateKey(reader.get(), nullptr, no_password, nullptr), EVP_PKEY_free);
   if (!key) return Fail("the user's client key is missing, encrypted, or not PEM");
   if (SSL_CTX_use_cert_and_key(context, chain[0].get(), key.get(), nullptr, 1) != 1) {
     const char* reason = ERR_reason_error_string(ERR_peek_last_error());

@@ -1,4 +1,4 @@
-#include "lib/kube/http/upgrade.h"
+#include "lib/http/relay.h"
 
 #include <fcntl.h>
 #include <openssl/err.h>
@@ -9,7 +9,7 @@
 
 #include "lib/base/fd.h"
 
-namespace ramet::kube {
+namespace ramet::http {
 namespace {
 
 // One thread serves both directions, since OpenSSL can't read and write a session at once.
@@ -76,4 +76,4 @@ void PassBothWays(int server, SSL* tls, int local) {
   }
 }
 
-}  // namespace ramet::kube
+}  // namespace ramet::http
