@@ -44,7 +44,7 @@ struct Call {
       if (word.empty() || word.starts_with('-'))
         return Fail('"', Printable(word), "\" is not a name");
     }
-    argv.insert(argv.begin(), "/proc/self/exe");
+    argv.insert(argv.begin(), OwnProgram());
     for (const auto& [argument, flag] : flags) {
       const Json& value = kube::At(arguments, {argument});
       if (!value.is_null())
