@@ -29,6 +29,7 @@ constexpr const char* kCgroupPrefix = "pull-";
 constexpr const char* kArgumentsFd = "3";
 constexpr const char* kFilterFd = "4";
 constexpr const char* kCredentialsFd = "5";
+constexpr const char* kAuthoritiesFd = "6";
 
 std::mutex slots_mutex;
 std::bitset<kMaxJobs> slots_in_use;
@@ -87,8 +88,13 @@ void PutMount(Words& words, const char* how, const std::string& path) {
   Put(words, {"--dir", std::filesystem::path(path).parent_path(), how, path, path});
 }
 
-Words ClientArguments() {
+Words ClientArguments(const ImageOptions& options, const Job& job) {
   Words words = {"--perms", "0444", "--file", kCredentialsFd, kJailCredentials};
+  if (job.argv[0].starts_with('/')) PutMount(words, "--ro-bind", job.argv[0]);
+  if (!options.registry_ca.empty()) {
+    Put(words, {"--dir", std::filesystem::path(kJailAuthorities).parent_path()});
+    Put(words, {"--perms", "0444", "--file", kAuthoritiesFd, kJailAuthorities});
+  }
   Put(words, {"--size", Cat(64 << 20), "--perms", "1777", "--tmpfs", kJailHome});
   Put(words, {"--setenv", "HOME", kJailHome, "--setenv", "REGISTRY_AUTH_FILE", kJailCredentials});
   for (const char* path : {"/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/ssl/certs",
@@ -111,7 +117,7 @@ Words ClientArguments() {
 }
 
 // As bwrap's --args takes them, which keeps a proxy's password out of its command line.
-std::string JailArguments(const Job& job) {
+std::string JailArguments(const ImageOptions& options, const Job& job) {
   Words words = {"--unshare-ipc", "--unshare-pid", "--unshare-uts", "--die-with-parent",
                  "--new-session", "--clearenv",    "--seccomp",     kFilterFd};
   Put(words, {"--setenv", "PATH", "/usr/sbin:/usr/bin", "--setenv", "GOMAXPROCS", "4"});
@@ -120,7 +126,7 @@ std::string JailArguments(const Job& job) {
   // setpriv gives up these three.
   Put(words, {"--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"});
   if (!job.read_only.empty()) Put(words, {"--cap-add", "CAP_DAC_OVERRIDE"});
-  Put(words, job.credentials ? ClientArguments() : Words{"--unshare-net"});
+  Put(words, job.credentials ? ClientArguments(options, job) : Words{"--unshare-net"});
   for (const std::string& path : job.read_only) PutMount(words, "--ro-bind", path);
   for (const std::string& path : job.writable) PutMount(words, "--bind", path);
   Put(words, {"--remount-ro", "/"});
@@ -144,6 +150,20 @@ Result<Fd> FileInMemory(const std::function<Result<>(const Fd&)>& fill) {
   TRY(fill(file));
   lseek(file.get(), 0, SEEK_SET);
   return file;
+}
+
+Result<Fd> TextInMemory(std::string_view text) {
+  return FileInMemory([&](const Fd& file) { return WriteAll(file.get(), text); });
+}
+
+// Read for each job, so that a new authority needs no new husk.
+Result<Fd> AuthoritiesInMemory(const std::string& path) {
+  const Result<std::string> text = ReadFile(path);
+  if (!text) return Error{"the registries' authorities: " + text.error().message, EIO};
+  // Go would miss the first certificate behind a byte order mark.
+  const size_t first = text->find("-----BEGIN CERTIFICATE-----");
+  if (first == std::string::npos) return Error{path + " has no PEM certificate", EIO};
+  return TextInMemory(text->substr(first));
 }
 
 // Changes the owner of a tree's directories, and with `files` of the rest.
@@ -215,17 +235,18 @@ Error ExplainExit(const Job& job, int status, const std::string& said) {
 Result<std::string> RunInSlot(const ImageOptions& options, const Job& job, const Slot& slot) {
   const Fd filter = TRY(FileInMemory(
       [&](const Fd& file) { return WriteSystemCallFilter(file, job.credentials.has_value()); }));
-  Fd credentials;
+  std::vector<Fd> files;
   if (job.credentials) {
-    credentials =
-        TRY(FileInMemory([&](const Fd& file) { return WriteAll(file.get(), *job.credentials); }));
+    files.push_back(TRY(TextInMemory(*job.credentials)));
+    if (!options.registry_ca.empty())
+      files.push_back(TRY(AuthoritiesInMemory(options.registry_ca)));
   }
   auto [out, its_out] = TRY(SocketPair(SOCK_STREAM));
   auto [err, its_err] = TRY(SocketPair(SOCK_STREAM));
   auto [gate, its_gate] = TRY(SocketPair(SOCK_STREAM));
   Command command{.argv = JailCommand(job, slot.uid()),
                   .fds = {-1, its_out.get(), its_err.get(), its_gate.get(), filter.get()}};
-  if (credentials) command.fds.push_back(credentials.get());
+  for (const Fd& file : files) command.fds.push_back(file.get());
   const Process process = TRY(Process::Spawn(command));
   for (Fd* end : {&its_out, &its_err, &its_gate}) *end = Fd();
 
@@ -233,7 +254,7 @@ Result<std::string> RunInSlot(const ImageOptions& options, const Job& job, const
   Result<> attended = slot.Admit(process);
   std::array<std::string, 2> texts;
   if (attended) {
-    const std::string arguments = JailArguments(job);
+    const std::string arguments = JailArguments(options, job);
     send(gate.get(), arguments.data(), arguments.size(), MSG_NOSIGNAL);
     gate = Fd();
     attended = Attend(options, job, {{{out.get(), POLLIN, 0}, {err.get(), POLLIN, 0}}}, texts);

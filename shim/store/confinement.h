@@ -11,8 +11,10 @@ namespace ramet::store {
 // The Error::code of a program that ran, and ended with an error of its own.
 inline constexpr int kProgramFailed = ECHILD;
 
-// In a client's jail: its credentials, and a small directory in memory.
+// In a client's jail: its credentials, `options.registry_ca` if there is one, and a small directory
+// in memory.
 inline constexpr const char* kJailCredentials = "/auth.json";
+inline constexpr const char* kJailAuthorities = "/etc/authorities/ca.crt";
 inline constexpr const char* kJailHome = "/home";
 
 struct Job {
@@ -20,9 +22,9 @@ struct Job {
   // With these it is a registry's client, and has the node's network. Without them it is an
   // unpacker, and has none.
   std::optional<std::string> credentials;
-  // All that it sees of the node, beside /usr and a client's resolver and certificates. It has
-  // a user of its own, and no capability but what it takes to read `read_only`. It may leave only
-  // directories and plain files.
+  // All that it sees of the node, beside /usr, its program and a client's resolver and
+  // certificates. It has a user of its own, and no capability but what it takes to read
+  // `read_only`. It may leave only directories and plain files.
   std::vector<std::string> writable;
   std::vector<std::string> read_only;
   // Far more than the largest image takes on a busy node.

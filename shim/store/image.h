@@ -26,6 +26,15 @@ using PullProgress = std::function<void(const std::string& text)>;
 // Passes on one report every few seconds, and none of a pull that is quick.
 PullProgress Paced(PullProgress progress);
 
+// The kubelet's credential providers. Without `config` there are none.
+struct ProviderOptions {
+  // As its --image-credential-provider-config and --image-credential-provider-bin-dir.
+  std::string config;
+  std::string directory;
+  // The node's root directory, in which those two are and the providers run.
+  std::string root = "/";
+};
+
 struct ImageOptions {
   // For work in progress. Nothing stays in it.
   std::string scratch_directory;
@@ -33,10 +42,16 @@ struct ImageOptions {
   std::string cache_directory;
   // Images converted ahead by PreloadImage, which are used in place of a pull. May be empty.
   std::string preloaded_directory;
-  // The ramet-unpack program.
+  // The programs ramet-unpack and ramet-resolve.
   std::string unpacker;
+  std::string resolver;
   // "host:port" of registries that speak plain HTTP.
   std::vector<std::string> insecure_registries;
+  // "REGISTRY=MIRROR", in the order in which they are tried before that registry.
+  std::vector<std::string> mirrors;
+  // A PEM file of authorities that are trusted beside the public ones. May be empty.
+  std::string registry_ca;
+  ProviderOptions providers;
   // The programs that pull and unpack images have user IDs from here on.
   uint32_t first_uid = 1'900'008'192;
   // The parent of their cgroups. If it is empty they have none.

@@ -1,7 +1,5 @@
 #include "shim/store/image_format.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
@@ -57,16 +55,6 @@ Result<std::string> DigestIn(const Json& descriptor) {
   if (!IsDigest(digest)) return Fail("its manifest has a bad digest: ", Printable(digest, 80));
   if (!Member(descriptor, "urls").empty()) return Fail("part of it is outside the registry");
   return digest;
-}
-
-const unsigned char* Bytes(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
-std::string Base64(std::string_view text) {
-  std::vector<unsigned char> digits(text.size() * 4 / 3 + 8);
-  const int count = EVP_EncodeBlock(digits.data(), Bytes(text), static_cast<int>(text.size()));
-  return {digits.begin(), digits.begin() + count};
 }
 
 }  // namespace
@@ -165,21 +153,6 @@ Result<Image> ParseImageConfig(const std::string& config) {
     return entry.starts_with('=') || entry.find('=') == std::string::npos;
   });
   return image;
-}
-
-Result<std::string> MakeAuthFile(const std::string& docker_config) {
-  Json auths = Json::object();
-  if (!docker_config.empty()) {
-    const Json json = TRY(ParseObject(docker_config, "the pull secret"));
-    const Json& given = Member(json, "auths");
-    if (!given.is_object()) return Fail("the pull secret has no \"auths\"");
-    for (const auto& [registry, entry] : given.items()) {
-      std::string auth = Text(entry, "auth");
-      if (auth.empty()) auth = Base64(Cat(Text(entry, "username"), ':', Text(entry, "password")));
-      auths[registry] = {{"auth", auth}, {"identitytoken", Text(entry, "identitytoken")}};
-    }
-  }
-  return Json{{"auths", auths}}.dump();
 }
 
 }  // namespace ramet::store

@@ -41,8 +41,4 @@ Result<ImageManifest> ParseImageManifest(const std::string& manifest);
 // Fills in every field of the Image but its digest and its disk.
 Result<Image> ParseImageConfig(const std::string& config);
 
-// Turns a .dockerconfigjson into skopeo's form. Only passwords and tokens cross over, since the
-// file can also name helper programs to run. Errors quote none of it.
-Result<std::string> MakeAuthFile(const std::string& docker_config);
-
 }  // namespace ramet::store

@@ -11,6 +11,7 @@ endfunction()
 
 file(GLOB saved ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/blobs/sha256/*
      ${PROJECT_SOURCE_DIR}/test/unit/saved/v1/plain/index.json)
+file(GLOB registries registry/*)
 
 ramet_fuzzer(agent 20000 DEPS agent_base husk_sandbox op_gateway)
 ramet_fuzzer(devices 20000 DEPS vmm protobuf-lite)
@@ -18,6 +19,7 @@ ramet_fuzzer(dockerfile 5000 DEPS dockerfile SEEDS ${PROJECT_SOURCE_DIR}/test/un
 ramet_fuzzer(gateway 20000 DEPS op_gateway)
 ramet_fuzzer(json 10000 DEPS base)
 ramet_fuzzer(network 50000 DEPS husk_proxy)
+ramet_fuzzer(registry 5000 DEPS images resolve protobuf-lite SEEDS ${registries})
 ramet_fuzzer(snapshot 10000 DEPS husk_linux SEEDS ${saved})
 ramet_fuzzer(unpack 1000 DEPS unpack protobuf-lite)
 ramet_fuzzer(vsock 10000 DEPS vmm protobuf-lite)

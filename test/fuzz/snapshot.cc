@@ -36,7 +36,6 @@ void AsText(const std::string& text) {
   if (const auto reference = store::ParseReference(text))
     Require(IsPlainText(reference->repository));
   (void)store::ParseImageConfig(text);
-  (void)store::MakeAuthFile(text);
 }
 
 void AsConfiguration(const std::string& bytes) {

@@ -6,6 +6,7 @@
 
 #include "lib/base/file.h"
 #include "shim/store/images/conversion.h"
+#include "shim/store/images/providers.h"
 
 namespace ramet::store {
 namespace {
@@ -37,7 +38,8 @@ class PreloadedShelf final : public Shelf {
 
 Result<> Preload(const ImageOptions& options, const std::string& reference,
                  const PullProgress& progress) {
-  const Registry registry = TRY(Registry::Open(options, reference, ""));
+  Providers providers(options.providers, options.patience);
+  const Registry registry = TRY(Registry::Open(options, reference, "", providers.AsSource()));
   const Resolution resolution = TRY(ResolveImage(registry));
   const std::string& root = options.preloaded_directory;
   const std::string path = root + kImagesFolder + PreloadedName(resolution.digest);

@@ -48,6 +48,7 @@ struct PullCache::Request {
   std::string KeyOf(const std::string& digest) const {
     return Sha256(Cat(registry.reference().repository, '@', digest));
   }
+  std::string RepositoryHash() const { return Sha256(registry.reference().repository); }
   std::string GrantName(const std::string& digest) const { return Cat(ns, '.', KeyOf(digest)); }
 };
 
@@ -140,7 +141,8 @@ PullCache::PullCache(ImageOptions options) : options_(std::move(options)) {
   for (const std::string& name : NamesIn(grants_directory_)) {
     const Result<std::string> text = ReadFile(Cat(grants_directory_, '/', name), 1024);
     Grant& grant = grants_[name];
-    std::istringstream(text ? *text : "") >> grant.digest >> grant.image_key >> grant.auth_hash;
+    std::istringstream(text ? *text : "") >> grant.digest >> grant.image_key >> grant.auth_hash >>
+        grant.repository_hash;
   }
   // A kill can leave a draft, and a power cut an empty file.
   Revoke([](const std::string& name, const Grant& grant) {
@@ -154,7 +156,7 @@ PullCache::PullCache(ImageOptions options) : options_(std::move(options)) {
 Result<Image> PullCache::Pull(const std::string& ns, const std::string& reference,
                               const std::string& auth, const PullProgress& progress) {
   const auto pull = [&]() -> Result<Image> {
-    Registry registry = TRY(Registry::Open(options_, reference, auth));
+    Registry registry = TRY(Registry::Open(options_, reference, auth, providers_.AsSource()));
     return Get({ns, std::move(registry), Sha256(auth), progress});
   };
   return pull().In("image ", Printable(reference));
@@ -170,15 +172,37 @@ Result<Image> PullCache::Get(const Request& request) {
       if (kept) granted = *std::move(kept);
     }
   }
+  std::optional<Image> known;
   const auto resolve = [&]() -> Result<Resolution> {
     const FairShare::Share turn =
         TRY(lookups_.Await(request.ns, After(kLongestWaitToPull), "pulls"));
-    return ResolveImage(request.registry);
+    known = Revalidate(request);
+    return known ? Resolution{} : ResolveImage(request.registry);
   };
   const Result<Resolution> resolution = resolve();
+  if (known) return *std::move(known);
   if (resolution) return Fetch(request, *resolution);
   if (granted && resolution.error().code == kRegistryTrouble) return *std::move(granted);
   return resolution.error();
+}
+
+std::optional<Image> PullCache::Revalidate(const Request& request) {
+  // Any namespace's will do. It only says which image the repository has given for a digest.
+  const auto find_digest = [&](const std::string& name_ending) -> std::optional<std::string> {
+    const std::string repository = request.RepositoryHash();
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, grant] : grants_) {
+      if (grant.repository_hash == repository && name.ends_with(name_ending)) return grant.digest;
+    }
+    return std::nullopt;
+  };
+  if (!find_digest("")) return std::nullopt;
+  const std::optional<std::string> named = request.registry.Digest();
+  if (!named) return std::nullopt;
+  const std::optional<std::string> digest = find_digest(request.KeyOf(*named));
+  if (!digest) return std::nullopt;
+  Result<Image> kept = Use(request, {*digest, *named});
+  return kept ? std::optional(*std::move(kept)) : std::nullopt;
 }
 
 Result<Image> PullCache::Fetch(const Request& request, const Resolution& resolution) {
@@ -203,7 +227,8 @@ Result<Image> PullCache::Fetch(const Request& request, const Resolution& resolut
 
 Result<Image> PullCache::Use(const Request& request, const Resolution& resolution,
                              const std::string& converted) {
-  const Grant grant{resolution.digest, request.KeyOf(resolution.digest), request.auth_hash};
+  const Grant grant{resolution.digest, request.KeyOf(resolution.digest), request.auth_hash,
+                    request.RepositoryHash()};
   const std::scoped_lock lock(mutex_);
   const std::string path = PathOf(grant.image_key);
   const std::vector<std::string> keys = LayerKeysOf(path);
@@ -224,8 +249,9 @@ Result<Image> PullCache::Use(const Request& request, const Resolution& resolutio
     grants_[name] = grant;
     // One that can't be stored lasts as long as this process.
     (void)MakeDirectories(grants_directory_);
-    (void)ReplaceFile(Cat(grants_directory_, '/', name),
-                      Cat(grant.digest, ' ', grant.image_key, ' ', grant.auth_hash));
+    (void)ReplaceFile(
+        Cat(grants_directory_, '/', name),
+        Cat(grant.digest, ' ', grant.image_key, ' ', grant.auth_hash, ' ', grant.repository_hash));
   }
   return image;
 }
@@ -275,7 +301,7 @@ std::string PullCache::PathOf(const Grant& grant) const {
 }
 
 std::string PullCache::ProofPath(const Request& request, const std::string& layer_key) const {
-  return Cat(layers_, '/', layer_key, "/from-", Sha256(request.registry.reference().repository));
+  return Cat(layers_, '/', layer_key, "/from-", request.RepositoryHash());
 }
 
 size_t PullCache::CountAllowed(const Request& request,

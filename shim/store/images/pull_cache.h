@@ -6,12 +6,13 @@
 
 #include "lib/base/fair_share.h"
 #include "shim/store/images/conversion.h"
+#include "shim/store/images/providers.h"
 
 namespace ramet::store {
 
 // An image is kept under its repository and its digest, and a namespace gets it only once that
-// repository has given it the manifest. So nobody gains an image, or plants one, by naming its
-// digest in a registry of their own.
+// repository has given it the manifest, or answered its HEAD request for that. So nobody gains an
+// image, or plants one, by naming its digest in a registry of their own.
 //
 // A layer is kept once, for all images. A pull does without its download only if the namespace has
 // an image with it already, or the same repository has served it before.
@@ -40,14 +41,18 @@ class PullCache {
   // A namespace's right to the image that one digest leads to, which may be an index's.
   struct Grant {
     std::string digest;
-    // These two are SHA-256 in hexadecimal.
+    // These are SHA-256 in hexadecimal. An earlier release's grant lacks the last.
     std::string image_key;
     std::string auth_hash;
+    std::string repository_hash;
   };
   struct Request;
   class Pulling;
 
   Result<Image> Get(const Request& request);
+  // The image that the reference names today, if the node has it, with no request that a registry
+  // counts.
+  std::optional<Image> Revalidate(const Request& request);
   Result<Image> Fetch(const Request& request, const Resolution& resolution);
   // Opens the image if it is here, and grants it. With `converted`, it moves that in first.
   // Without, the namespace must have a right to each layer, unless the image is preloaded.
@@ -70,6 +75,7 @@ class PullCache {
   const std::string images_ = options_.cache_directory + kImagesFolder;
   const std::string layers_ = options_.cache_directory + kLayersFolder;
   const std::string grants_directory_ = options_.cache_directory + "/grants";
+  Providers providers_{options_.providers, options_.patience};
   FairShare lookups_{8};
   FairShare pulls_{4};
   std::mutex mutex_;  // Guards the three directories, and what follows.

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <regex>
 #include <thread>
 
 #include "lib/base/file.h"
@@ -54,6 +55,13 @@ class FakeRegistry {
     required_ = header;
   }
 
+  // As Docker Hub does, it gives a token for that header, and wants the token for the rest.
+  void RequireToken(const std::string& header) {
+    const std::scoped_lock lock(mutex_);
+    required_ = "Bearer granted";
+    required_for_token_ = header;
+  }
+
   // Gives that status to requests whose path has `part`. With 0 it never answers them.
   void Misbehave(const std::string& part, int status) {
     const std::scoped_lock lock(mutex_);
@@ -64,26 +72,48 @@ class FakeRegistry {
   // Of blobs and manifests.
   uint64_t served_bytes() const { return served_bytes_; }
 
+  // With their headers.
+  std::vector<std::string> requests() {
+    const std::scoped_lock lock(mutex_);
+    return requests_;
+  }
+  // How many match the regular expression. It then forgets all.
+  long TakeCount(const char* pattern) {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::count_if(std::exchange(requests_, {}), [&](const std::string& request) {
+      return std::regex_search(request, std::regex(pattern));
+    });
+  }
+
  private:
   std::string Respond(int client) {
     std::array<char, 8192> buffer{};
     const std::string request(buffer.data(), std::max(0L, read(client, buffer.data(), 8192)));
     const std::string path = request.substr(0, request.find(" HTTP/"));
     const std::scoped_lock lock(mutex_);
+    requests_.push_back(request);
     const auto found = objects_.find(path.substr(path.rfind('/') + 1));
     const std::string end = "\r\nConnection: close\r\n\r\n";
     if (const auto& [part, status] = trouble_; path.find(part) != std::string::npos) {
       ++troubled_;
       return status == 0 ? "" : Cat("HTTP/1.1 ", status, " No\r\nRetry-After: 0", end);
     }
+    if (path.starts_with("GET /token?")) {
+      const bool known = request.find(required_for_token_) != std::string::npos &&
+                         path.find("team%2Fapp%3Apull") != std::string::npos;
+      return Cat("HTTP/1.1 200 OK", end, R"({"token":")", known ? "granted" : "guest", "\"}");
+    }
     if (request.find(required_) == std::string::npos) {
-      return "HTTP/1.1 401 No\r\nWWW-Authenticate: Basic realm=\"test\"" + end;
+      const char* scheme = required_for_token_.empty() ? "Basic" : "Bearer";
+      return Cat("HTTP/1.1 401 No\r\nWWW-Authenticate: ", scheme, " realm=\"http://", host_,
+                 "/token\",service=\"test\"", end);
     }
     if (found == objects_.end()) return "HTTP/1.1 404 No" + end;
     const auto& [type, body] = found->second;
-    served_bytes_ += body.size();
-    return Cat("HTTP/1.1 200 OK\r\nContent-Type: ", type, "\r\nContent-Length: ", body.size(), end,
-               body);
+    const std::string sent = path.starts_with("HEAD ") ? "" : body;
+    served_bytes_ += sent.size();
+    return Cat("HTTP/1.1 200 OK\r\nContent-Type: ", type, "\r\nContent-Length: ", body.size(),
+               "\r\nDocker-Content-Digest: ", DigestOf(body), end, sent);
   }
 
   Fd listener_;
@@ -91,6 +121,8 @@ class FakeRegistry {
   std::mutex mutex_;
   std::map<std::string, std::pair<std::string, std::string>> objects_{{"", {}}};
   std::string required_;
+  std::string required_for_token_;
+  std::vector<std::string> requests_;
   std::pair<std::string, int> trouble_{"no path has this", 0};
   std::atomic<int> troubled_ = 0;
   std::atomic<uint64_t> served_bytes_ = 0;
@@ -187,6 +219,7 @@ class ImageTest : public testing::Test {
   ImageOptions options_{.scratch_directory = scratch_.path(),
                         .cache_directory = Path("pulled"),
                         .unpacker = UNPACKER,
+                        .resolver = RESOLVER,
                         .insecure_registries = {registry_.host()}};
 };
 
