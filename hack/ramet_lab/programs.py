@@ -28,7 +28,7 @@ def _version(*files: str) -> str:
 
 
 def _husk_version() -> str:
-    later = ("bin/ramet-proxy", "bin/ramet-unpack", "guest/modules.ext4")
+    later = ("bin/ramet-proxy", "bin/ramet-resolve", "bin/ramet-unpack", "guest/modules.ext4")
     present = [name for name in later if (build_directory() / name).exists()]
     return _version("bin/ramet-husk", "bin/ramet-vmm", "guest/initramfs.cpio", *present)
 

@@ -18,6 +18,6 @@ add_subdirectory(rpc)
 
 add_executable(ramet-husk main.cc)
 target_link_libraries(ramet-husk PRIVATE husk_linux husk_rpc log)
-add_dependencies(ramet-husk ramet-unpack)
+add_dependencies(ramet-husk ramet-resolve ramet-unpack)
 
 ramet_unit_test(husk DEPS husk_linux husk_rpc keeper sim_node)

@@ -20,6 +20,7 @@
 #include "shim/husk/rpc/announce.h"
 #include "shim/husk/rpc/service.h"
 #include "shim/store/images/preloaded.h"
+#include "shim/store/registry.h"
 
 namespace ramet::husk {
 namespace {
@@ -45,6 +46,21 @@ CLI::Option* AddImageFlags(CLI::App& app, store::ImageOptions& images) {
   app.add_option("--insecure-registry", images.insecure_registries,
                  "HOST:PORT that speaks plain HTTP")
       ->allow_extra_args(false);
+  app.add_option("--registry-mirror", images.mirrors, "REGISTRY=MIRROR, which is tried first")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        const Result<store::Mirror> mirror = store::Mirror::Parse(text);
+        return mirror ? "" : mirror.error().message;
+      });
+  app.add_option("--registry-ca", images.registry_ca, "Registries' private authorities, as PEM")
+      ->check(CLI::ExistingFile);
+  store::ProviderOptions& providers = images.providers;
+  CLI::Option* config =
+      app.add_option("--image-credential-provider-config", providers.config, "As the kubelet's");
+  config->needs(
+      app.add_option("--image-credential-provider-bin-dir", providers.directory, "Likewise")
+          ->needs(config));
+  app.add_option("--node-root", providers.root, "The root directory that those two are in");
   return app.add_option("--preloaded-images", images.preloaded_directory, "Images converted ahead");
 }
 
@@ -205,8 +221,9 @@ int Main(int argc, char** argv) {
 
   StartLog("husk");
   std::error_code ignored;
-  flags.node.images.unpacker =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("ramet-unpack");
+  std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  flags.node.images.unpacker = beside.replace_filename("ramet-unpack");
+  flags.node.images.resolver = beside.replace_filename("ramet-resolve");
   const auto progress = store::Paced([](const std::string& text) { LogInfo(text); });
   const Result<> result =
       serve ? RunNode(flags) : store::PreloadImage(flags.node.images, flags.reference, progress);
