@@ -317,6 +317,17 @@ Result<SecretData> Cluster::ReadSecret(const std::string& ns, const std::string&
   return data;
 }
 
+Result<std::vector<Named>> Cluster::ReadDefaultPullSecrets(const std::string& ns) const {
+  Result<Json> found = client_.Get({{"v1", "serviceaccounts"}, ns, "default"});
+  std::vector<Named> names;
+  if (!found && kube::IsNotFound(found.error())) return names;
+  const Json account = TRY(std::move(found));
+  for (const Json& secret : kube::At(account, {"imagePullSecrets"})) {
+    names.push_back({kube::StringAt(secret, {"name"})});
+  }
+  return names;
+}
+
 Result<std::set<std::string>> Cluster::ListUids(const std::string& ns) const {
   std::set<std::string> uids;
   for (const kube::Resource& resource : {kSandboxes, kBranches, kPools}) {

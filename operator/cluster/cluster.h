@@ -110,6 +110,8 @@ class Cluster {
 
   // The rest ask the API server itself.
   Result<SecretData> ReadSecret(const std::string& ns, const std::string& name) const;
+  // The imagePullSecrets of the namespace's default ServiceAccount, if it has one.
+  Result<std::vector<Named>> ReadDefaultPullSecrets(const std::string& ns) const;
   // Of the namespace's Sandboxes, Branches and pools.
   Result<std::set<std::string>> ListUids(const std::string& ns) const;
   // Whether the cache has its latest version.

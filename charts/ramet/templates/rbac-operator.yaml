@@ -33,6 +33,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create]
+  # Its pull secrets serve a sandbox that names none.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [default]
+    verbs: [get]
   # For a sandbox's ports.
   - apiGroups: [""]
     resources: [services]
