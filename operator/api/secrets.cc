@@ -34,7 +34,7 @@ bool HoldsSecrets(const Sandbox& sandbox) {
 
 Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Secrets& secrets) {
   if (names.empty()) return std::string();
-  kube::Json auths = kube::Json::object();
+  kube::Json all{{"auths", kube::Json::object()}};
   for (const auto& [name] : names) {
     const auto config = kube::ParseJson(secrets.at(name).at(kDockerConfigKey));
     if (!config || !kube::At(*config, {"auths"}).is_object()) {
@@ -42,12 +42,26 @@ Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Sec
                   config ? "" : ": " + config.error().message);
     }
     for (const auto& [registry, auth] : kube::At(*config, {"auths"}).items()) {
-      auths.emplace(registry, auth);
+      if (!all["auths"].emplace(registry, auth).second) {
+        all["moreAuths"].emplace_back()[registry] = auth;
+      }
     }
   }
-  std::string merged = kube::Serialize({{"auths", auths}});
+  std::string merged = kube::Serialize(all);
   if (merged.size() > size_t{1} << 20) return Fail("the pull secrets have over 1 MiB together");
   return merged;
+}
+
+std::optional<std::string> DockerConfigOf(const SecretData& data) {
+  std::string text;
+  if (data.contains(kDockerConfigKey)) {
+    text = data.at(kDockerConfigKey);
+  } else if (data.contains(".dockercfg")) {
+    text = Cat(R"({"auths":)", data.at(".dockercfg"), '}');
+  }
+  const auto config = kube::ParseJson(text);
+  if (!config || !kube::At(*config, {"auths"}).is_object()) return std::nullopt;
+  return text;
 }
 
 }  // namespace ramet::op

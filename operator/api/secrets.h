@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,10 @@ std::vector<SecretKey> RegistrySecrets(const std::vector<Named>& names);
 // Whether a copy of this sandbox would hold secrets, its own or inherited.
 bool HoldsSecrets(const Sandbox& sandbox);
 
-// One Docker config with the credentials of all the pull secrets; the first for a registry wins.
+// One Docker config with the logins of all the pull secrets. "auths" has the first for each
+// registry, which is all that release 0.1.0 reads, and "moreAuths" is a list of the others.
 Result<std::string> MergeRegistryAuth(const std::vector<Named>& names, const Secrets& secrets);
+// The .dockerconfigjson of a Secret that has a usable one, or the older .dockercfg. Else nothing.
+std::optional<std::string> DockerConfigOf(const SecretData& data);
 
 }  // namespace ramet::op

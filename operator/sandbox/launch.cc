@@ -22,9 +22,35 @@ struct Origin {
   std::function<Step<>(HuskClient&, husk::StartRequest&)> prepare;
 };
 
+// A ServiceAccount can name any number, and each costs a request.
+constexpr size_t kMaxAccountPullSecrets = 16;
+
+// As for a pod, those that are missing or aren't pull secrets are passed over.
+Result<> ReadAccountPullSecrets(SandboxContext& ctx, std::vector<Named>& names, Secrets& secrets) {
+  const Cluster& cluster = ctx.deps.cluster;
+  std::vector<Named> listed = TRY(cluster.ReadDefaultPullSecrets(ctx.sandbox.ns));
+  listed.resize(std::min(listed.size(), kMaxAccountPullSecrets));
+  for (const Named& each : listed) {
+    Result<SecretData> data = cluster.ReadSecret(ctx.sandbox.ns, each.name);
+    if (!data && (kube::IsNotFound(data.error()) || data.error().code == EINVAL)) continue;
+    if (const std::optional<std::string> config = DockerConfigOf(TRY(std::move(data)))) {
+      names.push_back(each);
+      secrets[each.name][kDockerConfigKey] = *config;
+    }
+  }
+  return {};
+}
+
 Step<Origin> FromImage(SandboxContext& ctx, husk::StartRequest& request) {
-  const std::vector<Named>& names = ctx.sandbox.spec.image_pull_secrets;
-  const auto auth = MergeRegistryAuth(names, TRY(ReadSecrets(ctx, RegistrySecrets(names))));
+  std::vector<Named> names = ctx.sandbox.spec.image_pull_secrets;
+  Secrets secrets = TRY(ReadSecrets(ctx, RegistrySecrets(names)));
+  if (names.empty()) {
+    const Result<> read = ReadAccountPullSecrets(ctx, names, secrets);
+    if (!read && kube::IsForbidden(read.error()))
+      return Outcome(Reason::kForbidden, read.error().message + ".");
+    if (!read) return read.error();
+  }
+  const auto auth = MergeRegistryAuth(names, secrets);
   if (!auth) return InvalidSpec(auth.error());
   request.mutable_image()->set_registry_auth(*auth);
   return Origin{request.image().shape(),

@@ -84,11 +84,12 @@ TEST(Secrets, OnlyThoseThatEnterTheGuestAreHeld) {
       R"({"spec": {"imagePullSecrets": [{"name": "r"}], "env": [{"name": "A", "value": "b"}]}})")));
 }
 
-TEST(Secrets, PullSecretsMergeWithTheFirstWinning) {
+TEST(Secrets, PullSecretsMergeWithEveryLoginInOrder) {
   const Secrets secrets{{"a", {{kDockerConfigKey, "\xEF\xBB\xBF{\"auths\":\r\n{\"x\": 1}}\r\n"}}},
                         {"b", {{kDockerConfigKey, R"({"auths": {"x": 2, "y": 3}})"}}},
                         {"bad", {{kDockerConfigKey, "hunter2"}}}};
-  EXPECT_EQ(Must(MergeRegistryAuth({{"a"}, {"b"}}, secrets)), R"({"auths":{"x":1,"y":3}})");
+  EXPECT_EQ(Must(MergeRegistryAuth({{"a"}, {"b"}}, secrets)),
+            R"({"auths":{"x":1,"y":3},"moreAuths":[{"x":2}]})");
   EXPECT_THAT(ErrorOf(MergeRegistryAuth({{"bad"}}, secrets)),
               AllOf(HasSubstr("Secret bad"), Not(HasSubstr("hunter2"))));
 }
