@@ -64,6 +64,22 @@ husk:
   proxyCAConfigMap: ""
   # HOST:PORT of registries that speak plain HTTP.
   insecureRegistries: []
+  # Tried in order before each registry, such as {docker.io: [mirror.example:5000/hub]}.
+  registryMirrors: {}
+  # A ConfigMap in ramet-system whose ca.crt has private authorities of registries and their proxy.
+  registryCAConfigMap: ""
+  # For pulls and pushes, and not for guests.
+  registryProxy:
+    url: ""
+    # In place of url, for one with a password: a Secret in ramet-system with the key url.
+    secretName: ""
+    # Hosts, domains and ranges that are reached directly.
+    noProxy: []
+  # The nodes' paths in the kubelet's flags --image-credential-provider-config and
+  # --image-credential-provider-bin-dir. Every namespace can then pull what the nodes can.
+  credentialProviders:
+    config: ""
+    binDir: ""
   extraArgs: []
 
 e2b:

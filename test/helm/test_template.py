@@ -50,6 +50,9 @@ def test_values_as_people_write_them(tmp_path):
         ("--set=husk.overcommit=0", "overcommit"),
         ("--set=husk.reservedDisk=100%", "reservedDisk"),
         ("--set=husk.rateLimits.diskBytesPerSecond=1MB", "diskBytesPerSecond"),
+        ("--set=husk.registryMirrors.hub={mirror.example}", "hub"),
+        ("--set=husk.registryProxy.url=proxy:3128", "registryProxy"),
+        ("--set=husk.credentialProviders.config=/etc/a.yaml", "binDir"),
         ("--set=limits.memory=1GB", "memory"),
         ("--set=drainTimeout=30", "drainTimeout"),
     ],
@@ -70,6 +73,33 @@ def test_the_husk_and_the_sentinels_are_critical_and_keep_clear_of_eviction():
 
     quota = "ResourceQuota", "ramet-critical-pods"
     assert quota not in found and quota in objects("--kube-version=v1.33.1-gke.100")
+
+
+def test_the_husk_is_told_how_pods_pull():
+    def husk(**values):
+        found = objects(f"--set-json=husk={json.dumps(values)}")
+        pod = found["DaemonSet", "ramet-husk"]["spec"]["template"]["spec"]
+        return pod, {each.pop("name"): each for each in pod["containers"][0]["env"]}
+
+    pod, env = husk(
+        registryMirrors={"docker.io": ["b.example/hub", "http://a.example:5000"]},
+        registryCAConfigMap="ours",
+        registryProxy={"url": "http://proxy.example:3128", "noProxy": ["10.0.0.0/8", ".corp"]},
+        credentialProviders={"config": "/etc/a b.yaml", "binDir": "/opt/bin"},
+    )
+    assert [flag for flag in pod["containers"][0]["args"] if re.search("registry|image", flag)] == [
+        "--registry-mirror=docker.io=b.example/hub",
+        "--registry-mirror=docker.io=http://a.example:5000",
+        "--registry-ca=/registry-ca/ca.crt",
+        "--image-credential-provider-config=/etc/a b.yaml",
+        "--image-credential-provider-bin-dir=/opt/bin",
+    ]
+    assert {"name": "registry-ca", "configMap": {"name": "ours"}} in pod["volumes"]
+    assert env["HTTPS_PROXY"] == env["HTTP_PROXY"] == {"value": "http://proxy.example:3128"}
+    assert env["NO_PROXY"] == {"value": "10.0.0.0/8,.corp"}
+    _, env = husk(registryProxy={"secretName": "out"})
+    assert env["HTTPS_PROXY"] == {"valueFrom": {"secretKeyRef": {"name": "out", "key": "url"}}}
+    assert "HTTPS_PROXY" not in husk()[1]
 
 
 def test_alerts_and_the_dashboard_use_metrics_that_the_husk_has():

@@ -40,12 +40,26 @@ spec:
             # - CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD and SETFCAP, to unpack images as they are.
             # - SYS_ADMIN, SETUID, SETGID and SETPCAP, to jail VMMs, the proxy and pullers, and
             #   KILL to end VMMs, which are other users.
+            # - SYS_CHROOT and SYS_PTRACE, to run credential providers in the node's root.
             # - SYS_RESOURCE, for its limit on descriptors.
             privileged: true
             readOnlyRootFilesystem: true
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- $proxy := $husk.registryProxy | default dict }}
+            {{- if or $proxy.url $proxy.secretName }}
+            # In upper case, which gRPC doesn't read.
+            {{- range list "HTTP_PROXY" "HTTPS_PROXY" }}
+            - name: {{ . }}
+              {{- if $proxy.secretName }}
+              valueFrom: {secretKeyRef: {name: {{ quote $proxy.secretName }}, key: url}}
+              {{- else }}
+              value: {{ quote $proxy.url }}
+              {{- end }}
+            {{- end }}
+            - {name: NO_PROXY, value: {{ join "," $proxy.noProxy | quote }}}
+            {{- end }}
           args:
             - serve
             - --node-name=$(NODE_NAME)
@@ -78,6 +92,21 @@ spec:
             {{- end }}
             {{- range $husk.insecureRegistries }}
             - {{ printf "--insecure-registry=%s" . | quote }}
+            {{- end }}
+            {{- range $registry, $mirrors := $husk.registryMirrors }}
+            {{- range $mirrors }}
+            - {{ printf "--registry-mirror=%s=%s" $registry . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $husk.registryCAConfigMap }}
+            - --registry-ca=/registry-ca/ca.crt
+            {{- end }}
+            {{- $providers := $husk.credentialProviders | default dict }}
+            {{- if or $providers.config $providers.binDir }}
+            {{- $both := "husk.credentialProviders needs both config and binDir" }}
+            - {{ required $both $providers.config | print "--image-credential-provider-config=" | quote }}
+            - {{ required $both $providers.binDir | print "--image-credential-provider-bin-dir=" | quote }}
+            - --node-root=/proc/1/root
             {{- end }}
             {{- if $husk.preloadedImages }}
             - --preloaded-images=/images
@@ -114,6 +143,9 @@ spec:
             {{- if $husk.proxyCAConfigMap }}
             - {name: proxy-ca, mountPath: /proxy-ca, readOnly: true}
             {{- end }}
+            {{- if $husk.registryCAConfigMap }}
+            - {name: registry-ca, mountPath: /registry-ca, readOnly: true}
+            {{- end }}
       volumes:
         # The operator makes and renews it.
         - {name: tls, secret: {secretName: ramet-husk-tls, defaultMode: 256}}
@@ -127,4 +159,7 @@ spec:
         {{- end }}
         {{- with $husk.proxyCAConfigMap }}
         - {name: proxy-ca, configMap: {name: {{ quote . }}}}
+        {{- end }}
+        {{- with $husk.registryCAConfigMap }}
+        - {name: registry-ca, configMap: {name: {{ quote . }}}}
         {{- end }}
