@@ -12,8 +12,15 @@ target_compile_definitions(cli PRIVATE RAMET_VERSION="${PROJECT_VERSION}")
 add_executable(kubectl-ramet main.cc)
 target_compile_options(kubectl-ramet PRIVATE -O1)
 target_link_libraries(kubectl-ramet PRIVATE cli)
-# In the archive for krew, its libraries and theirs are beside it.
-target_link_options(kubectl-ramet PRIVATE -Wl,--disable-new-dtags)
-set_target_properties(kubectl-ramet PROPERTIES BUILD_RPATH $ORIGIN/ramet-libraries)
-ramet_unit_test(cli DEPS cli_sandbox cli_branch cli_build)
-target_compile_definitions(cli_test PRIVATE RAMET_CLI_TESTS="${PROJECT_SOURCE_DIR}/test/unit/cli")
+if(LINUX)
+  # One file for every Linux. An archive, unlike a shared library, doesn't name what it needs.
+  target_sources(kubectl-ramet PRIVATE linux/standalone.cc)
+  target_link_options(kubectl-ramet PRIVATE -static-pie)
+  target_link_libraries(kubectl-ramet PRIVATE absl_base absl_int128 absl_raw_logging_internal
+                        absl_spinlock_wait absl_strings_internal absl_throw_delegate absl_time_zone)
+endif()
+
+if(NOT RAMET_PLUGIN_ONLY)
+  ramet_unit_test(cli DEPS cli_sandbox cli_branch cli_build)
+  target_compile_definitions(cli_test PRIVATE RAMET_CLI_TESTS="${PROJECT_SOURCE_DIR}/test/unit/cli")
+endif()

@@ -1,4 +1,4 @@
-# packaging/krew fills this in.
+# packaging/build fills in the version and the platforms.
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
@@ -10,11 +10,6 @@ spec:
     Starts, forks, checkpoints and rolls back Ramet's sandboxes, runs commands and
     terminals in them, copies files, forwards ports, and serves them to agents by MCP.
   caveats: |
-    The cluster needs Ramet's chart, and this machine glibc 2.36 or later.
+    The cluster needs Ramet's chart.
     `kubectl ramet completion --help` says how to turn on shell completion.
   platforms:
-    - selector:
-        matchLabels: {os: linux, arch: amd64}
-      uri: "@URI@"
-      sha256: "@SHA256@"
-      bin: kubectl-ramet
