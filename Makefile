@@ -7,6 +7,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 SOAK_SCHEDULES ?= 1000000
 PREFIX ?= /usr/local
+RELEASE_URL ?= https://downloads.example
+ARCHITECTURES ?= amd64
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build programs plugin install packages checked images demo test test-unit test-e2e test-helm soak lint format bench setup clean
@@ -33,8 +35,7 @@ install: plugin
 	  env DESTDIR="$(DESTDIR)" cmake --install "$(RAMET_BUILD)" --prefix "$(PREFIX)" --strip
 
 packages: plugin
-	@cpack --config "$(RAMET_BUILD)/CPackConfig.cmake" -B "$(RAMET_BUILD)/packages"
-	@packaging/krew $(RELEASE_URL)
+	@packaging/build "$(RELEASE_URL)" $(ARCHITECTURES)
 
 # The unit tests and the fuzzers, under ASan and UBSan. CI starts on them while other tests run.
 checked: ALONE = flock "$(RAMET_BUILD)/checked"

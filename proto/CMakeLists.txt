@@ -1,6 +1,4 @@
 find_program(PROTOC protoc REQUIRED)
-find_program(GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
 
 # Generated files reuse each other's private names.
 set(CMAKE_UNITY_BUILD OFF)
@@ -24,11 +22,17 @@ function(ramet_proto name)
 endfunction()
 
 ramet_proto(agent)
+ramet_proto(snapshot)
+ramet_proto(stored IMPORTS snapshot_proto)
+if(RAMET_PLUGIN_ONLY)
+  return()
+endif()
+
+find_program(GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
 ramet_proto(network)
 ramet_proto(proxy IMPORTS network_proto)
 ramet_proto(husk GRPC IMPORTS agent_proto network_proto PkgConfig::GRPC)
-ramet_proto(snapshot)
-ramet_proto(stored IMPORTS snapshot_proto)
 ramet_proto(vmm IMPORTS snapshot_proto)
 ramet_proto(keeper)
 ramet_proto(journal IMPORTS husk_proto)
