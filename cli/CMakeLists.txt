@@ -17,7 +17,7 @@ if(LINUX)
   target_sources(kubectl-ramet PRIVATE linux/standalone.cc)
   target_link_options(kubectl-ramet PRIVATE -static-pie)
   target_link_libraries(kubectl-ramet PRIVATE absl_base absl_int128 absl_raw_logging_internal
-                        absl_spinlock_wait absl_strings_internal absl_throw_delegate absl_time_zone)
+                        absl_spinlock_wait absl_strings_internal absl_throw_delegate)
 endif()
 
 if(NOT RAMET_PLUGIN_ONLY)

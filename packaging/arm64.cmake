@@ -8,4 +8,4 @@ set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE arm64)
 set(libraries ${RAMET_CACHE}/arm64/usr)
 set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES ${libraries}/include ${libraries}/include/aarch64-linux-gnu)
 # The cross compiler doesn't look for mold where the native one does.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-B/usr/libexec/mold -L${libraries}/lib/aarch64-linux-gnu")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-B/usr/bin -fuse-ld=mold -L${libraries}/lib/aarch64-linux-gnu")

@@ -157,10 +157,12 @@ def test_it_compiles_for_macos(tmp_path):
         "CMAKE_CXX_COMPILER": f"{layout.CACHE}/zig/ziglang/zig;c++;-target;aarch64-macos",
         "CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES": f"{include};{include}/configured",
         "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
+        "CMAKE_CXX_FLAGS": "-c",  # Or CMake links a probe, for which zig builds libc++.
         "CMAKE_INSTALL_NAME_TOOL": "false",
     }
     flags = [f"-D{name}={value}" for name, value in settings.items()]
     env = {"ZIG_GLOBAL_CACHE_DIR": str(tmp_path / "zig"), "CCACHE_DISABLE": "1"}
+    env["CCC_OVERRIDE_OPTIONS"] = "# O0"  # Nothing runs it, and this halves the time.
     lab.run("cmake", "-S", layout.CHECKOUT, "-B", build, "-G", "Ninja", *flags, env=env)
     objects = [
         line.partition(": ")[0]

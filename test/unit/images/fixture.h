@@ -100,7 +100,7 @@ class FakeRegistry {
     }
     if (path.starts_with("GET /token?")) {
       const bool known = request.find(required_for_token_) != std::string::npos &&
-                         path.find("team%2Fapp%3Apull") != std::string::npos;
+                         std::regex_search(path, std::regex("team(/|%2F)app(:|%3A)pull"));
       return Cat("HTTP/1.1 200 OK", end, R"({"token":")", known ? "granted" : "guest", "\"}");
     }
     if (request.find(required_) == std::string::npos) {
