@@ -11,12 +11,15 @@ set(RAMET_CACHE $ENV{HOME}/.cache/ramet CACHE PATH "Where hack/setup keeps tools
 
 option(RAMET_CHECKED "Build the unit tests and the fuzzers under ASan and UBSan. Needs Clang" OFF)
 option(RAMET_QUICK "Optimize only what guests' memory and disks pass through, to build sooner" OFF)
+option(RAMET_PLUGIN_ONLY "Build only kubectl-ramet, which needs neither x86-64 nor Linux" OFF)
 
 # Designated initializers leave fields at their defaults on purpose.
 add_compile_options(-g1 -Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections
                     -fdata-sections)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
-add_link_options(-fuse-ld=mold -Wl,--gc-sections)
+if(LINUX)
+  add_link_options(-fuse-ld=mold -Wl,--gc-sections)
+endif()
 # Most of a file's time goes on its headers, so all of a target's files are compiled at once.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
@@ -36,6 +39,11 @@ else()
   set(lightly_optimized -O1)
 endif()
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
+include(cmake/targets.cmake)
+if(RAMET_PLUGIN_ONLY)
+  include(packaging/plugin.cmake)
+  return()
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
@@ -43,7 +51,6 @@ find_package(GTest REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(OpenSSL REQUIRED)
 enable_testing()
-include(cmake/targets.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(lib/base)
@@ -68,6 +75,7 @@ block()
   add_subdirectory(shim/store/saved)
   add_subdirectory(shim/store/unpack)
   add_subdirectory(shim/store/changes)
+  add_subdirectory(shim/store/resolve)
   add_subdirectory(shim/store/images)
   add_subdirectory(shim/vmm)
 endblock()
@@ -83,4 +91,4 @@ add_subdirectory(test/sim)
 
 # All that is shipped.
 add_custom_target(programs DEPENDS initramfs kubectl-ramet ramet-husk ramet-operator ramet-proxy
-                                   ramet-unpack ramet-vmm)
+                                   ramet-vmm)

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <climits>
 #include <nlohmann/json.hpp>
 
 namespace ramet::kube {
@@ -34,7 +33,7 @@ Result<> PostEvent(const Client& client, const Event& event, std::string_view pr
 }
 
 std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
+  std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
 }
