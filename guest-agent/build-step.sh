@@ -1,4 +1,4 @@
-#!/run/ramet/tools/busybox sh
+#!/run/ramet/.tools/busybox sh
 # shellcheck shell=busybox
 # The steps of a build that aren't the user's own commands. Every command here is BusyBox's own, so they work in any
 # image. OWNER is UID:GID, and paths are absolute.

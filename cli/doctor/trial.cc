@@ -14,7 +14,7 @@ using kube::Json;
 using kube::StringAt;
 
 // Every guest has it, even one whose image has no files.
-constexpr const char* kBusyBox = "/run/ramet/tools/busybox";
+constexpr const char* kBusyBox = "/run/ramet/.tools/busybox";
 constexpr const char* kGuestPort = "8080";
 constexpr const char* kInMemory = "/run/noise";
 constexpr const char* kOnDisk = "/noise";

@@ -8,7 +8,7 @@
 namespace ramet::guest {
 
 // A link to the modules' disk, which also has BusyBox and the script of builds' steps.
-inline constexpr const char* kToolsDirectory = "/run/ramet/tools";
+inline constexpr const char* kToolsDirectory = "/run/ramet/.tools";
 
 // Loads the initramfs's drivers and frees their files, and mounts /dev and /sys.
 Result<> LoadDrivers();

@@ -10,7 +10,7 @@ namespace ramet::op {
 namespace {
 
 // Every guest has it. A build doesn't run its image's own command.
-Argv NoCommand() { return {"/run/ramet/tools/busybox", "true"}; }
+Argv NoCommand() { return {"/run/ramet/.tools/busybox", "true"}; }
 
 Result<> DeleteBuilders(BuildContext& ctx, const std::string& except = "") {
   for (const SandboxPtr& builder : ctx.deps.cluster.OwnedBy(ctx.build)) {

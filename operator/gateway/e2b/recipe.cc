@@ -82,7 +82,7 @@ Result<Recipe> ParseRecipe(const Json& body) {
     recipe.steps.push_back(*std::move(step));
   }
   if (std::ranges::any_of(recipe.steps, MayInstallDocker))
-    recipe.steps.push_back({.run = {"/run/ramet/tools/build-step.sh", "docker"}, .run_as = "0"});
+    recipe.steps.push_back({.run = {"/run/ramet/.tools/build-step.sh", "docker"}, .run_as = "0"});
   return recipe;
 }
 

@@ -48,7 +48,7 @@ def test_the_gate_refuses_and_the_opt_in_passes(ramet):
         "the node's command lines": lab.node("ps", "axeww"),
         "the husk's files": lab.node(
             *("find", "/data/state", "/run/ramet", "-type", "f", "-size", "-1024k"),
-            *("-exec", "cat", "{}", "+"),
+            *("!", "-name", "netns", "-exec", "cat", "{}", "+"),
             input=b"",
         ).decode("latin-1"),
     }
