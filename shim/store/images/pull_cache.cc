@@ -134,6 +134,8 @@ class PullCache::Pulling final : public Shelf {
 
 PullCache::PullCache(ImageOptions options) : options_(std::move(options)) {
   EndConfined(options_);
+  std::vector<Fd> closing;
+  const std::scoped_lock lock(mutex_);
   // On a full disk these fail, and are tried again with each pull.
   (void)MakeDirectories(images_);
   (void)MakeDirectories(layers_);
@@ -149,7 +151,6 @@ PullCache::PullCache(ImageOptions options) : options_(std::move(options)) {
     return name.ends_with(".new") || !IsDigest(grant.digest) ||
            !IsDigest("sha256:" + grant.image_key);
   });
-  std::vector<Fd> closing;
   RemoveUngranted(closing);
 }
 
@@ -273,7 +274,7 @@ void PullCache::Forget(const std::string& ns) {
 bool PullCache::EvictUnused() {
   std::vector<Fd> closing;
   const std::scoped_lock lock(mutex_);
-  if (RemoveUnusedLayers(closing)) return true;
+  if (RemoveUnusedLayers(NamesIn(layers_), closing)) return true;
   std::multimap<std::filesystem::file_time_type, std::string> by_use;
   std::error_code ignored;
   for (const std::string& key : NamesIn(images_)) {
@@ -335,15 +336,27 @@ void PullCache::Revoke(const std::function<bool(const std::string&, const Grant&
   });
 }
 
-bool PullCache::RemoveUnusedLayers(std::vector<Fd>& closing) {
+void PullCache::RemoveLingering() {
+  std::vector<Fd> closing;
+  const std::scoped_lock lock(mutex_);
+  if (!lingering_.empty()) RemoveUnusedLayers(std::exchange(lingering_, {}), closing);
+}
+
+bool PullCache::RemoveUnusedLayers(const std::vector<std::string>& among,
+                                   std::vector<Fd>& closing) {
+  lingering_.clear();
   std::set<std::string> used(held_.begin(), held_.end());
   for (const std::string& image : NamesIn(images_)) {
     for (std::string& key : LayerKeysOf(PathOf(image))) used.insert(std::move(key));
   }
   bool removed = false;
-  for (const std::string& key : NamesIn(layers_)) {
+  for (const std::string& key : among) {
     const std::string path = Cat(layers_, '/', key);
-    if (used.contains(key) || IsOpenElsewhere(path + kLayerDiskFile)) continue;
+    if (used.contains(key)) continue;
+    if (IsOpenElsewhere(path + kLayerDiskFile)) {
+      lingering_.push_back(key);
+      continue;
+    }
     for (const char* name : {kLayerDiskFile, kLayerBlobFile}) {
       if (Result<Fd> file = Open(path + name, O_RDONLY)) closing.push_back(*std::move(file));
     }
@@ -358,7 +371,7 @@ void PullCache::RemoveUngranted(std::vector<Fd>& closing) {
   for (const std::string& key : NamesIn(images_)) {
     if (!granted.contains(key)) (void)RemoveTree(PathOf(key));
   }
-  RemoveUnusedLayers(closing);
+  RemoveUnusedLayers(NamesIn(layers_), closing);
 }
 
 }  // namespace ramet::store

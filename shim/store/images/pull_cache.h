@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lib/base/fair_share.h"
+#include "lib/base/thread.h"
 #include "shim/store/images/conversion.h"
 #include "shim/store/images/providers.h"
 
@@ -31,7 +32,8 @@ class PullCache {
 
   // Those that have a right to any image.
   std::vector<std::string> Namespaces();
-  // Ends a namespace's rights, and deletes the images to which no other has one.
+  // Ends a namespace's rights, and deletes the images to which no other has one. A layer that is
+  // open goes soon after it is closed.
   void Forget(const std::string& ns);
   // Deletes the layers that are no image's, or else the least recently used image whose last layer
   // nobody has open. Returns whether there was any. A layer that is open always stays.
@@ -63,12 +65,14 @@ class PullCache {
   // The file that says that the request's repository has served a layer's archives.
   std::string ProofPath(const Request& request, const std::string& layer_key) const;
 
+  void RemoveLingering();
+
   // These need `mutex_`. Freeing a file takes time, so the last two leave that to `closing`.
   // How many of the layers, from the first on, the request may have without a download.
   size_t CountAllowed(const Request& request, const std::vector<std::string>& layer_keys) const;
   Result<Image> OpenKept(const Grant& grant) const;
   void Revoke(const std::function<bool(const std::string& name, const Grant&)>& which);
-  bool RemoveUnusedLayers(std::vector<Fd>& closing);
+  bool RemoveUnusedLayers(const std::vector<std::string>& among, std::vector<Fd>& closing);
   void RemoveUngranted(std::vector<Fd>& closing);
 
   const ImageOptions options_;
@@ -86,6 +90,11 @@ class PullCache {
   // The namespaces and the names of the steps that they are to download.
   std::set<std::pair<std::string, std::string>> awaited_;
   CondVar pull_ended_;
+  // The keys of the layers that are no image's, and have stayed only because they were open.
+  std::vector<std::string> lingering_;
+  Thread sweeping_{[this](const std::stop_token& stop) {
+    while (Sleep(std::chrono::seconds(2), stop)) RemoveLingering();
+  }};
 };
 
 }  // namespace ramet::store

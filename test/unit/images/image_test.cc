@@ -148,6 +148,18 @@ TEST_F(ImageTest, AnImageGoesWithItsLastNamespaceOrWhenNobodyHasItOpen) {
   }
 }
 
+TEST_F(ImageTest, ALayerThatIsOpenWhenItsLastNamespaceGoesFollowsOnceItIsClosed) {
+  PushSmall();
+  PullCache cache(options_);
+  std::optional<Image> image = Must(cache.Pull("team", reference_, ""));
+  cache.Forget("team");
+  const auto gone = [&] { return std::filesystem::is_empty(Path("pulled/layers")); };
+  EXPECT_FALSE(gone());
+  image.reset();
+  EXPECT_TRUE(RetryUntil(After(std::chrono::minutes(1)),
+                         {std::chrono::milliseconds(50), std::chrono::seconds(1)}, gone));
+}
+
 TEST_F(ImageTest, OnlyARefusalIsFinal) {
   PushSmall();
   for (const int status : {403, 404, 408, 429, 500, 503}) {
