@@ -26,16 +26,21 @@ class Keeper {
   // It never waits, so callers may hold a mutex.
   virtual void Drop(const CaptureNote& note) = 0;
 
-  // Completes a capture from its note, and gives it the claim on its entry. If the capture has
-  // failed, the entry is dropped.
+  // Gives a capture what only its note has.
+  static void Complete(const CaptureNote& note, CaptureResult& capture) {
+    capture.snapshot.metadata = note.metadata();
+    capture.snapshot.gate_warning = note.gate_warning();
+    snapshot::Instant& instant = *capture.snapshot.state.mutable_instant();
+    instant.set_source(note.source());
+    instant.set_at_unix_ns(capture.at_unix_ns);
+  }
+
+  // Completes a capture, and gives it the claim on its entry. If the capture has failed, the entry
+  // is dropped.
   Result<CaptureResult> Claim(const CaptureNote& note, Result<CaptureResult> capture) {
     std::shared_ptr<void> claim(this, [this, note](void*) { Drop(note); });
     if (!capture) return capture;
-    capture->snapshot.metadata = note.metadata();
-    capture->snapshot.gate_warning = note.gate_warning();
-    snapshot::Snapshot& state = capture->snapshot.state;
-    state.mutable_instant()->set_source(note.source());
-    state.mutable_instant()->set_at_unix_ns(capture->at_unix_ns);
+    Complete(note, *capture);
     capture->claim = std::move(claim);
     return capture;
   }

@@ -105,7 +105,7 @@ std::shared_ptr<Ancestor> Ancestors::Adopt(const CaptureNote& note) {
     keeper_.Drop(note);
     return nullptr;
   }
-  capture->snapshot.metadata = note.metadata();
+  Keeper::Complete(note, *capture);
   const std::scoped_lock lock(mutex_);
   return Add(note, std::make_shared<const Snapshot>(std::move(capture->snapshot)), /*kept=*/true);
 }

@@ -219,11 +219,12 @@ def test_a_merge_that_is_killed_leaves_the_target_as_it_was(ramet, parent, victi
         "sh",
         "-c",
         """mkfifo /run/idle; until [ -s /.ramet-merge/2.new ]; do read -t 0.02 <>/run/idle; done
-        pid=$(fuser /.ramet-merge/2.new); kill -STOP $pid; echo $pid""",
+        for fd in /proc/[0-9]*/fd/*; do [ $fd -ef /.ramet-merge/2.new ] && break; done
+        pid=${fd#/proc/}; kill -STOP ${pid%%/*}; echo ${pid%%/*}""",
     )
     argv = ["kubectl-ramet", "-n", ramet.name, "merge", fork.name, "--into", parent.name]
     with watcher, subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as merging:
-        helper = watcher.stdout.readline().strip()
+        helper = str(int(watcher.stdout.readline()))
         if victim == "client":
             merging.kill()
         elif victim != "helper":
@@ -243,8 +244,8 @@ def test_a_corrupt_fork_harms_neither_the_target_nor_the_node(ramet, parent):
     fork = parent.fork()
     # A name with a slash, which would lead to /etc, put there behind the kernel's back.
     fork.sh(
-        """echo evil >/work/dir/AAAAAAAAAAAAAAAA; sync
-        block=$(strings -t d -n 16 /dev/vda | awk '/AAAAAAAAAAAAAAAA/ {print $1; exit}')
+        """echo evil >/work/dir/sixteen-byte-one; sync
+        block=$(strings -t d -n 16 /dev/vda | awk '/sixteen-byte-one/ {print $1; exit}')
         printf ../../etc/passwd | dd of=/dev/vda bs=1 seek=$block conv=notrunc,fsync"""
     )
     before = parent.sh(STATE)
