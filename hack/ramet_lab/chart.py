@@ -28,7 +28,7 @@ def start_kubelet(node: Node) -> None:
 
 
 def _source() -> tuple[Path, Path]:
-    """The checkout and the build to install. RAMET_LAB_CHART_FROM names another, as of a release."""
+    """The checkout and the build to install. RAMET_LAB_CHART_FROM names a release's."""
     if other := os.environ.get("RAMET_LAB_CHART_FROM"):
         return Path(other), Path(other) / "build"
     return CHECKOUT, build_directory()

@@ -9,7 +9,7 @@ from chart_lab import SYSTEM, pods
 
 import api
 import lab
-from ramet_lab import chart, cluster, layout, pki
+from ramet_lab import chart, cluster, pki
 from sandboxes import Namespace
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]

@@ -240,13 +240,17 @@ def test_a_merge_that_is_killed_leaves_the_target_as_it_was(ramet, parent, victi
 
 
 @pytest.mark.soak
-def test_a_corrupt_fork_harms_neither_the_target_nor_the_node(ramet, parent):
+def test_a_corrupt_fork_harms_neither_the_target_nor_the_node(ramet):
+    # On a volume, which is small enough to search.
+    parent = ramet.start(lab.BUSYBOX, volumes=[{"name": "w", "mountPath": "/work", "size": "64Mi"}])
+    parent.sh(SET_UP)
     fork = parent.fork()
     # A name with a slash, which would lead to /etc, put there behind the kernel's back.
     fork.sh(
         """echo evil >/work/dir/sixteen-byte-one; sync
-        block=$(strings -t d -n 16 /dev/vda | awk '/sixteen-byte-one/ {print $1; exit}')
-        printf ../../etc/passwd | dd of=/dev/vda bs=1 seek=$block conv=notrunc,fsync"""
+        disk=$(awk '$2 == "/work" {print $1}' /proc/mounts)
+        at=$(strings -t d -n 16 $disk | awk '/sixteen-byte-one/ {print $1; exit}')
+        printf ../../etc/passwd | dd of=$disk bs=1 seek=$at conv=notrunc,fsync"""
     )
     before = parent.sh(STATE)
     for result in ramet.cli("diff", fork.name, check=False), merge(ramet, parent, fork.name):
