@@ -19,6 +19,7 @@
 #include "shim/husk/linux/linux_host.h"
 #include "shim/husk/node/node.h"
 #include "shim/husk/rpc/announce.h"
+#include "shim/husk/rpc/exposer.h"
 #include "shim/husk/rpc/service.h"
 #include "shim/store/images/preloaded.h"
 #include "shim/store/registry.h"
@@ -178,8 +179,9 @@ Result<> RunNode(Flags flags) {
   TRY(AllowAllDescriptors());
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
-  for (std::string* address : {&flags.listen, &flags.metrics_listen, &flags.announce.address})
+  for (std::string* address : {&flags.listen, &flags.announce.address})
     *address = TRY(HostPort::Parse(*address)).Format();
+  const HostPort metrics_address = TRY(HostPort::Parse(flags.metrics_listen));
   flags.node.node_name = flags.announce.node_name;
   flags.node.images.scratch_directory = flags.node.state_directory + "/scratch";
   flags.node.images.cache_directory = flags.node.state_directory + "/pulled";
@@ -199,7 +201,7 @@ Result<> RunNode(Flags flags) {
   flags.announce.problem = [&node] { return node.deps().capacity.room().problem(); };
   flags.announce.warning = [&node] { return node.deps().host.hypervisor.AddressClash(); };
   flags.announce.on_renewed = std::bind_front(&Node::OnLeaseRenewed, &node);
-  TRY(node.deps().metrics.Serve(flags.metrics_listen, [&node] { return node.Meter(); }));
+  TRY(ExposeMetrics(metrics_address, [&node] { return node.deps().metrics.Render(node.Meter()); }));
   std::unique_ptr<Announcer> announcer;
   Uploads uploads(flags.node.uploads_directory(), flags.node.store_floor_bytes());
   return Serve(node, uploads, flags.listen, flags.node.tls_directory, [&]() -> Result<> {

@@ -1,10 +1,10 @@
 #include "shim/husk/resources/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include "lib/control/egress.h"
 
@@ -30,57 +30,48 @@ void AddProxy(const proxy::Usage& usage, prometheus::Registry& registry) {
   }
 }
 
-class MeterCollector : public prometheus::Collectable {
- public:
-  explicit MeterCollector(std::function<MemoryUsage()> meter) : meter_(std::move(meter)) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    const MemoryUsage usage = meter_();
-    prometheus::Registry registry;
-    const auto gauge = [&](const char* name, const char* help) -> auto& {
-      return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
-    };
-    const auto per_sandbox = [&](const char* name, const char* help,
-                                 uint64_t MemoryUsage::Sandbox::*field) {
-      auto& family = gauge(name, help);
-      for (const MemoryUsage::Sandbox& line : usage.sandboxes) {
-        family.Add({{"namespace", line.ns}, {"sandbox", line.name}})
-            .Set(static_cast<double>(line.*field));
-      }
-    };
-    per_sandbox("ramet_sandbox_unique_bytes", "Guest memory that deleting it would free.",
-                &MemoryUsage::Sandbox::unique_bytes);
-    per_sandbox("ramet_sandbox_shared_bytes", "Layers of memory that something else holds too.",
-                &MemoryUsage::Sandbox::shared_bytes);
-    per_sandbox("ramet_sandbox_share_bytes", "Its even share of those layers among their holders.",
-                &MemoryUsage::Sandbox::share_bytes);
-    per_sandbox("ramet_sandbox_disk_bytes", "Disk space taken since it started or was last forked.",
-                &MemoryUsage::Sandbox::disk_bytes);
-    gauge("ramet_guest_memory_bytes", "All guest memory on the node, each layer counted once.")
-        .Add({})
-        .Set(static_cast<double>(usage.total_bytes));
-    gauge("ramet_dormant_vmms", "VMMs that are ready for a guest.")
-        .Add({})
-        .Set(static_cast<double>(usage.dormant_vmms));
-    gauge("ramet_room_bytes", "Memory that is free or evictable, and promised to no guest.")
-        .Add({})
-        .Set(static_cast<double>(usage.room_bytes));
-    gauge("ramet_disk_room_bytes", "Disk that is free above its floor, and promised to no guest.")
-        .Add({})
-        .Set(static_cast<double>(usage.disk_room_bytes));
-    gauge("ramet_stalled_sandboxes", "Sandboxes that wait for the node to have disk or memory.")
-        .Add({})
-        .Set(static_cast<double>(usage.stalled_sandboxes));
-    gauge("ramet_node_usable", "1 if the node has passed its check, and takes sandboxes.")
-        .Add({})
-        .Set(usage.usable ? 1 : 0);
-    AddProxy(usage.proxy, registry);
-    return registry.Collect();
-  }
-
- private:
-  const std::function<MemoryUsage()> meter_;
-};
+std::vector<prometheus::MetricFamily> FamiliesOf(const MemoryUsage& usage) {
+  prometheus::Registry registry;
+  const auto gauge = [&](const char* name, const char* help) -> auto& {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  };
+  const auto per_sandbox = [&](const char* name, const char* help,
+                               uint64_t MemoryUsage::Sandbox::*field) {
+    auto& family = gauge(name, help);
+    for (const MemoryUsage::Sandbox& line : usage.sandboxes) {
+      family.Add({{"namespace", line.ns}, {"sandbox", line.name}})
+          .Set(static_cast<double>(line.*field));
+    }
+  };
+  per_sandbox("ramet_sandbox_unique_bytes", "Guest memory that deleting it would free.",
+              &MemoryUsage::Sandbox::unique_bytes);
+  per_sandbox("ramet_sandbox_shared_bytes", "Layers of memory that something else holds too.",
+              &MemoryUsage::Sandbox::shared_bytes);
+  per_sandbox("ramet_sandbox_share_bytes", "Its even share of those layers among their holders.",
+              &MemoryUsage::Sandbox::share_bytes);
+  per_sandbox("ramet_sandbox_disk_bytes", "Disk space taken since it started or was last forked.",
+              &MemoryUsage::Sandbox::disk_bytes);
+  gauge("ramet_guest_memory_bytes", "All guest memory on the node, each layer counted once.")
+      .Add({})
+      .Set(static_cast<double>(usage.total_bytes));
+  gauge("ramet_dormant_vmms", "VMMs that are ready for a guest.")
+      .Add({})
+      .Set(static_cast<double>(usage.dormant_vmms));
+  gauge("ramet_room_bytes", "Memory that is free or evictable, and promised to no guest.")
+      .Add({})
+      .Set(static_cast<double>(usage.room_bytes));
+  gauge("ramet_disk_room_bytes", "Disk that is free above its floor, and promised to no guest.")
+      .Add({})
+      .Set(static_cast<double>(usage.disk_room_bytes));
+  gauge("ramet_stalled_sandboxes", "Sandboxes that wait for the node to have disk or memory.")
+      .Add({})
+      .Set(static_cast<double>(usage.stalled_sandboxes));
+  gauge("ramet_node_usable", "1 if the node has passed its check, and takes sandboxes.")
+      .Add({})
+      .Set(usage.usable ? 1 : 0);
+  AddProxy(usage.proxy, registry);
+  return registry.Collect();
+}
 
 }  // namespace
 
@@ -107,23 +98,14 @@ struct Metrics::State {
                                               .Name("ramet_phase_seconds")
                                               .Help("The phases of captures and starts.")
                                               .Register(*registry);
-  std::shared_ptr<prometheus::Collectable> meter;
-  std::unique_ptr<prometheus::Exposer> exposer;
 };
 
 Metrics::Metrics() : state_(std::make_unique<State>()) {}
 Metrics::~Metrics() = default;
 
-Result<> Metrics::Serve(const std::string& address, std::function<MemoryUsage()> meter) {
-  try {
-    state_->exposer = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception& error) {
-    return Fail("serve metrics at ", address, ": ", error.what());
-  }
-  state_->meter = std::make_shared<MeterCollector>(std::move(meter));
-  state_->exposer->RegisterCollectable(state_->registry);
-  state_->exposer->RegisterCollectable(state_->meter);
-  return {};
+std::string Metrics::Render(const MemoryUsage& usage) const {
+  const prometheus::TextSerializer text;
+  return text.Serialize(state_->registry->Collect()) + text.Serialize(FamiliesOf(usage));
 }
 
 void Metrics::Record(const vmm::Captured& capture, const snapshot::Snapshot& snapshot) {

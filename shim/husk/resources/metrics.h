@@ -1,7 +1,6 @@
 // The husk's Prometheus metrics.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "proto/husk.pb.h"
@@ -16,8 +15,8 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  // `meter` runs at each scrape, so a sandbox has series exactly as long as it runs.
-  Result<> Serve(const std::string& address, std::function<MemoryUsage()> meter);
+  // In the text format. Only the sandboxes in `usage` have series.
+  std::string Render(const MemoryUsage& usage) const;
 
   void Record(const vmm::Captured& capture, const snapshot::Snapshot& snapshot);
   void Record(const Vm::Timings& start);
