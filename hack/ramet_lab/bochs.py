@@ -12,8 +12,8 @@ from pathlib import Path
 from .layout import CHECKOUT, HOST_ADDRESS, STATE, SYSTEM_PATH, LabError, Node
 from .processes import Daemon, inside, listening, run
 
-# Bochs' names for the processors. As a Skylake it gives a node whose kernel turns XSAVE off.
-MODELS = {"haswell": "corei7_haswell_4770", "skylake": "corei7_skylake_x"}
+# Bochs' names for the processors. As later ones it has no XSAVE, and gets signatures wrong.
+MODELS = {"haswell": "corei7_haswell_4770"}
 # The most that 16,384 cylinders hold.
 DISK_SIZE = "8064M"
 DRIVERS = ("9pnet_fd", "e1000", "ata_piix", "sd_mod")

@@ -240,7 +240,7 @@ def _add_hardware_flags(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("the last node's hardware; a change cuts its power")
     group.add_argument(
         "--processor",
-        choices=["default", *bochs.MODELS],
+        choices=["default", "no-xsave", *bochs.MODELS],
         help="Intel's run in Bochs; a change also empties the node's disk",
     )
     group.add_argument("--kernel", choices=list(layout.NODE_KERNELS), help="at first 6.12")

@@ -83,11 +83,12 @@ def power_on(node: Node) -> None:
         package = NODE_KERNELS[node.hardware.kernel]
         release = next((package / "lib/modules").iterdir()).name
         kernel, initramfs = package / f"boot/vmlinuz-{release}", _initramfs(node, package, release)
-        lax = [_NO_MITIGATIONS] if node.hardware.mitigations == "off" else []
+        own = [_NO_MITIGATIONS] if node.hardware.mitigations == "off" else []
+        own += ["noxsave"] if node.hardware.processor == "no-xsave" else []
         start, size = (bochs.start, bochs.DISK_SIZE) if is_bochs(node) else (_start_qemu, _DISK)
         if not _disk(node).exists():
             run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_journal_init", _disk(node), size)
-        start(node, kernel, initramfs, " ".join(_KERNEL_ARGUMENTS + lax), _disk(node))
+        start(node, kernel, initramfs, " ".join(_KERNEL_ARGUMENTS + own), _disk(node))
     network.expose(node.socket, f"{node.address}:{remote.PORT}")
 
 

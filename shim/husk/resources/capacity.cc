@@ -8,6 +8,7 @@ namespace ramet::husk {
 namespace {
 
 constexpr auto kRefreshInterval = std::chrono::seconds(2);
+constexpr auto kLongestBriefProblem = std::chrono::minutes(2);
 
 Error Full(std::string_view what, int64_t wanted, int64_t room) {
   return Because(Failure::NO_CAPACITY,
@@ -43,6 +44,8 @@ Capacity::Share Capacity::Free() const {
 Result<Capacity::Reservation> Capacity::Reserve(Share share) {
   for (;;) {
     std::unique_lock lock(mutex_);
+    problem_changed_.WaitUntil(lock, After(kLongestBriefProblem),
+                               [&] { return !problem_is_brief_; });
     if (!room_.problem().empty()) return Because(Failure::NO_CAPACITY, room_.problem());
     const Share room = Publish();
     const bool disk_fits = share.disk == 0 || share.disk <= room.disk;
@@ -96,8 +99,16 @@ Capacity::Reservation Capacity::MakeReservation(Share share) {
 void Capacity::SetProblem(std::string problem) {
   const std::scoped_lock lock(mutex_);
   room_.set_problem(std::move(problem));
+  problem_is_brief_ = false;
+  problem_changed_.NotifyAll();
   Publish();
   broadcaster_.AnnounceRoom();
+}
+
+void Capacity::SetBriefProblem(std::string problem) {
+  SetProblem(std::move(problem));
+  const std::scoped_lock lock(mutex_);
+  problem_is_brief_ = true;
 }
 
 void Capacity::SetProcessor(Processor processor) {

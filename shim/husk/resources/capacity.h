@@ -54,6 +54,8 @@ class Capacity {
 
   // Says why the node takes no guests. While that isn't empty, Reserve fails with it.
   void SetProblem(std::string problem);
+  // As that, for one that should be over in seconds. Reserve first waits for the next SetProblem.
+  void SetBriefProblem(std::string problem);
   // It is announced with the next change of the problem.
   void SetProcessor(Processor processor);
   NodeCapacity room();
@@ -76,10 +78,12 @@ class Capacity {
   const Host host_;
   Broadcaster& broadcaster_;
   Cache cache_;
-  std::mutex mutex_;  // Guards the next three.
+  std::mutex mutex_;  // Guards the next four.
   Share reserved_;
   uint64_t evictable_ = 0;
   NodeCapacity room_;
+  bool problem_is_brief_ = false;
+  CondVar problem_changed_;
   Thread watcher_;
 };
 

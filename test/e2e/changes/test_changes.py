@@ -255,7 +255,7 @@ def test_a_corrupt_fork_harms_neither_the_target_nor_the_node(ramet):
     before = parent.sh(STATE)
     for result in ramet.cli("diff", fork.name, check=False), merge(ramet, parent, fork.name):
         assert result.returncode == 2
-        assert f"the file system of {fork.name} is corrupt" in result.stderr
+        assert f"the file system of {fork.name} at /work is corrupt" in result.stderr
     assert parent.sh(STATE) == before
     assert names(ramet, parent.fork().name) == []
 

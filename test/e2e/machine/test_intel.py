@@ -75,7 +75,7 @@ class TestHaswell:
 
 
 def test_a_node_without_xsave_takes_no_sandboxes_and_says_why(ramet):
-    with second_node("--processor=skylake"):
+    with second_node("--processor=no-xsave"):
         assert "xsave" not in on_node("grep -m1 ^flags /proc/cpuinfo").split()
         doctor = ramet.cli("doctor", check=False)
         assert doctor.returncode == 1 and "KVM_CAP_XCRS; use a CPU with xsave" in doctor.stdout

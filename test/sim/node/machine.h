@@ -61,6 +61,7 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   void ExhaustMemoryUntil(Deadline end) { no_memory_until_ = end; }
   // Its guests' agents fail that identity step from now on. Empty is none.
   void FailIdentityStep(std::string step) { failing_step_ = std::move(step); }
+  void SlowSelfTestTo(Clock::duration time) { self_test_time_ = time; }
 
  private:
   void StartHusk(Clock::duration delay);
@@ -68,7 +69,10 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   Result<> ReachRegistry(Clock::duration usual);
   std::optional<husk::Failure> Stall() const;
 
-  Result<husk::Processor> SelfTest() override { return husk::Processor(); }
+  Result<husk::Processor> SelfTest() override {
+    if (self_test_time_ > Clock::duration()) Sleep(self_test_time_);
+    return husk::Processor();
+  }
   size_t processors() const override { return 2; }
   int64_t AvailableMemory() const override;
   Result<std::unique_ptr<husk::MicroVm>> Spawn() override;
@@ -96,6 +100,7 @@ class Machine final : husk::Hypervisor, husk::Transfers {
   const std::string address_;
   FakeKeeper keeper_;
   std::string failing_step_;
+  Clock::duration self_test_time_{};
   const VmmEnvironment vmm_environment_{
       sim_,    center_.history, center_.observer,          sim_.scheduler().NewProcess(name_),
       keeper_, failing_step_,   [this] { return Stall(); }};

@@ -29,6 +29,17 @@ void ExpectItRunsOnWithNothingLeftOver(SimulatedNode& node) {
   EXPECT_THAT(node.machine.snapshots().folders(), IsEmpty());
 }
 
+TEST(ANewHusk, ResumesAGuestOnceItHasCheckedItsNode) {
+  SimulatedNode node;
+  Suspend(node);
+  node.machine.SlowSelfTestTo(30s);
+  node.machine.KillHusk(1s);
+  Sleep(10s);
+  ASSERT_NE(node.machine.husk()->node->deps().capacity.room().problem(), "");
+  Resume(node);
+  EXPECT_EQ(node.vm().state(), Vm::RUNNING);
+}
+
 TEST(Recovery, ASuspensionLosesNothingAtAnyStep) {
   AtEveryStep([](SimulatedNode&) {}, Suspend, ExpectItRunsOnWithNothingLeftOver);
 }
