@@ -74,9 +74,8 @@ def scale_targets(samples):
     """10,000 Sandboxes on 200 stand-in nodes, against a tenth of each."""
 
     def growth(figure, share):
-        return lambda: (
-            share * ratio_of(samples, f"objects_10000.{figure}", f"objects_1000.{figure}")
-        )
+        ratio = ratio_of(samples, f"objects_10000.{figure}", f"objects_1000.{figure}")
+        return lambda: share * ratio()
 
     def largest(figure):
         median_of(samples, f"objects_10000.{figure}")
