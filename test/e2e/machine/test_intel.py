@@ -80,4 +80,4 @@ def test_a_node_without_xsave_takes_no_sandboxes_and_says_why(ramet):
         doctor = ramet.cli("doctor", check=False)
         assert doctor.returncode == 1 and "KVM_CAP_XCRS; use a CPU with xsave" in doctor.stdout
         sandbox = ramet.start(lab.BUSYBOX, wait=False, **THERE)
-        lab.wait_for(lambda: "KVM_CAP_XCRS" in sandbox.condition()["message"], "the node's reason")
+        assert "KVM_CAP_XCRS" in sandbox.wait_reason("NoCapacity")["message"]
