@@ -14,6 +14,7 @@ namespace {
 
 // No Sandbox has these keys, as they have no slash.
 constexpr const char* kTakeOverKey = "take-over";
+constexpr const char* kAllKey = "all";
 constexpr const char* kSweepKey = "sweep";
 constexpr const char* kSentinelsKey = "sentinels";
 constexpr const char* kPlaceholdersKey = "placeholders";
@@ -58,7 +59,8 @@ Controller::Controller(const kube::Client& client, const Options& options, Diale
                     OnUid(id);
                     queue_.AddAfter(kSentinelsKey, kDebounce);
                   },
-              .on_connection = [this] { EnqueueAll(); },
+              // Once for the many nodes that connect together.
+              .on_connection = [this] { queue_.AddAfter(kAllKey, kDebounce); },
               .on_templates = [this] { SweepSoon(); },
               .term = [this] { return Term(); },
               .on_ranges = [this] { topology_.Invalidate(); }}),
@@ -227,9 +229,13 @@ void Controller::EnqueueAll() {
   SweepSoon();
 }
 
-void Controller::SweepSoon() { queue_.AddAfter(kSweepKey, kDebounce); }
+void Controller::SweepSoon() {
+  sweep_is_due_ = true;
+  queue_.AddAfter(kSweepKey, kDebounce);
+}
 
 void Controller::SweepIfCopied(const std::string& uid) {
+  if (sweep_is_due_) return;
   const auto has_its_vm = [&](const HuskClientPtr& node) { return node->FindVm(uid) != nullptr; };
   if (std::ranges::count_if(nodes_.All(), has_its_vm) > 1) SweepSoon();
 }
@@ -279,7 +285,10 @@ Result<Requeue> Controller::Process(const std::string& key) {
   const std::shared_lock reconciling(reconciling_);
   // The key can be dropped, since a replica enqueues everything when it comes to lead.
   if (Term() == 0) return requeue;
-  if (key == kSweepKey) {
+  if (key == kAllKey) {
+    EnqueueAll();
+  } else if (key == kSweepKey) {
+    sweep_is_due_ = false;
     if (TRY(Sweep(deps_))) requeue = kPollInterval;
   } else if (key == kSentinelsKey) {
     if (TRY(sentinels_.Sync())) requeue = kPollInterval;

@@ -54,6 +54,8 @@ class Controller {
   // Shared by the reconciles under way, and held alone to take over.
   SharedMutex reconciling_;
   std::atomic<uint64_t> taken_over_ = 0;
+  // While it is, nobody need ask each node whether there is cause for one.
+  std::atomic<bool> sweep_is_due_ = false;
   kube::WorkQueue queue_;
   Cluster cluster_;
   Nodes nodes_;
