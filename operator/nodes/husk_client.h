@@ -59,6 +59,8 @@ class HuskClient {
     std::function<uint64_t()> term;
     // For Nodes: what its Ranges gives may have changed.
     std::function<void()> on_ranges;
+    // For Nodes: a Node has been deleted, or has changed in a way that matters here.
+    std::function<void()> on_node;
   };
 
   // Cached reports are immutable and shared.

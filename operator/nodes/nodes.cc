@@ -62,11 +62,11 @@ Nodes::Nodes(const kube::Client& client, const std::string& lease_namespace, Dia
 void Nodes::OnNode(const KubeNode* before, const KubeNode* after) const {
   const bool stays = before != nullptr && after != nullptr;
   if (hooks_.on_ranges && (!stays || before->ranges != after->ranges)) hooks_.on_ranges();
-  if (before == nullptr) return;
+  if (before == nullptr || !hooks_.on_node) return;
   if (!stays || before->cordoned != after->cordoned || before->going != after->going ||
       before->ready != after->ready || before->labels != after->labels ||
       before->internal_addresses != after->internal_addresses) {
-    hooks_.on_connection();
+    hooks_.on_node();
   }
 }
 

@@ -19,7 +19,6 @@ class Nodes {
  public:
   using Lease = std::shared_ptr<const kube::HuskLeaseObject>;
 
-  // `on_connection` is also called when a Node is deleted, or changes in a way that matters here.
   Nodes(const kube::Client& client, const std::string& lease_namespace, Dialer dialer,
         HuskClient::Hooks hooks);
 
