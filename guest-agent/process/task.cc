@@ -114,7 +114,7 @@ void Task::ShowLog(const Client& client, bool follow) {
 
 void Task::Attach(const Client& client) {
   const OutputBuffer unread = std::exchange(unread_output_, {});
-  Replay(exit_delivered_ && log_ ? *log_ : unread, client);
+  Replay(exit_ && log_ ? *log_ : unread, client);
   readers_.push_back(client);
   client->OnChange([weak = weak_from_this()] {
     if (const auto task = weak.lock()) task->ApplyBackPressure();

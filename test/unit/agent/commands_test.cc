@@ -195,6 +195,18 @@ TEST_F(Commands, KeepTheirResultsThoughTheseWereSentToAClientThatHasGone) {
   }
 }
 
+TEST_F(Commands, KeepOutputThatWasSentToAClientThatWentBeforeTheirEnd) {
+  Fd client = Begin(Shell("echo early; exec sleep 100"));
+  const pid_t pid = static_cast<pid_t>(Next(client).started().pid());
+  Next(client);
+  client = Fd();
+  const auto is_listed = [&] { return List().ByteSizeLong() > 0; };
+  ASSERT_TRUE(is_listed());
+  kill(pid, SIGKILL);
+  while (is_listed()) continue;
+  EXPECT_EQ(Call(Attach(pid)).out, "early\n");
+}
+
 TEST_F(Commands, AreKilledAtTheirTimeoutWithTheirDescendantsUnlessTheyHaveEnded) {
   const auto timed = [](const char* script) {
     agent::Request request = Shell(script);
