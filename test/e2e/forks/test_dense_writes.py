@@ -7,7 +7,7 @@ MIB = 1 << 20
 # A process on each vCPU sweeps its own heap, and checks every page before it writes it again. A
 # lost or stale page ends it. Its count of sweeps is in shared memory.
 WRITERS = """
-import mmap, os, time
+import mmap, os, signal, time
 PAGES = 4096
 sweeps = memoryview(mmap.mmap(-1, 16)).cast("Q")
 
@@ -27,17 +27,20 @@ def both_sweep_twice():
         time.sleep(0.05)
     return True
 
-for cpu in 0, 1:
-    if os.fork() == 0:
-        write(cpu)
+def tell_both(number):
+    return [os.kill(pid, number) for pid in writers] == [None, None]
+
+writers = [os.fork() or write(cpu) for cpu in (0, 1)]
 """
 
 
 def test_two_vcpus_that_write_nonstop_lose_nothing_and_leave_little_to_copy(ramet):
     source = ramet.start_interpreter(resources={"cpu": 2})
     assert source.evaluate(f"{WRITERS}\nboth_sweep_twice()")
+    # What is written during a capture's own copy is not collapsed, and on a slow node that is all.
+    assert source.evaluate("tell_both(signal.SIGSTOP)")
     source.fork(replicas=0)
-    assert source.evaluate("both_sweep_twice()")
+    assert source.evaluate("tell_both(signal.SIGCONT) and both_sweep_twice()")
 
     before = lab.metric("ramet_copied_bytes_total")
     child = source.fork()
