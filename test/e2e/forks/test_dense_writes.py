@@ -37,6 +37,9 @@ writers = [os.fork() or write(cpu) for cpu in (0, 1)]
 def test_two_vcpus_that_write_nonstop_lose_nothing_and_leave_little_to_copy(ramet):
     source = ramet.start_interpreter(resources={"cpu": 2})
     assert source.evaluate(f"{WRITERS}\nboth_sweep_twice()")
+    source.fork(replicas=0)
+    assert source.evaluate("both_sweep_twice()")
+
     # What is written during a capture's own copy is not collapsed, and on a slow node that is all.
     assert source.evaluate("tell_both(signal.SIGSTOP)")
     source.fork(replicas=0)
