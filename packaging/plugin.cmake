@@ -12,6 +12,7 @@ set_source_files_properties(lib/base/jail.cc TARGET_DIRECTORY base PROPERTIES HE
 add_subdirectory(lib/dockerfile)
 add_subdirectory(lib/http)
 add_subdirectory(lib/kube)
+add_subdirectory(lib/paths)
 add_subdirectory(lib/tree)
 
 # Of the node's store, what reads and writes a Branch's archive.
