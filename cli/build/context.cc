@@ -3,7 +3,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
-#include <glob.h>
+#include <fnmatch.h>
 
 #include <span>
 
@@ -55,17 +55,17 @@ bool WritePiece(archive* tar, const agent::Piece& piece) {
 std::vector<fs::path> Matches(const fs::path& root, const std::string& source) {
   if (std::error_code ignored; fs::exists(fs::symlink_status(root / source, ignored)))
     return {root / source};
-  std::string pattern;
-  for (const char c : root.string()) pattern += c == '/' ? "/" : Cat('\\', c);
-  glob_t found{};
-  glob(Cat(pattern, '/', source).c_str(), GLOB_PERIOD, nullptr, &found);
-  std::vector<fs::path> paths;
-  for (const fs::path path : std::span(found.gl_pathv, found.gl_pathc)) {
-    const fs::path name = path.lexically_relative(root);
-    if (name != "." && name == name.lexically_normal() && *name.begin() != "..")
-      paths.push_back(path);
+  std::vector<fs::path> paths{root};
+  for (const fs::path& part : fs::path(source).relative_path()) {
+    if (part.empty() || part == ".") continue;
+    for (const fs::path& parent : std::exchange(paths, {})) {
+      std::error_code not_a_directory;
+      for (const fs::path& path : fs::directory_iterator(parent, not_a_directory)) {
+        if (fnmatch(part.c_str(), path.filename().c_str(), 0) == 0) paths.push_back(path);
+      }
+    }
   }
-  globfree(&found);
+  std::ranges::sort(paths);
   return paths;
 }
 

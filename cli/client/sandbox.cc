@@ -10,6 +10,21 @@ using kube::At;
 using kube::Json;
 using kube::StringAt;
 
+bool NaturalOrder::operator()(const std::string& a, const std::string& b) const {
+  // Each run of digits gets its length in front.
+  const auto key = [](std::string_view rest) {
+    std::string made;
+    while (!rest.empty()) {
+      const size_t digits = std::min(rest.find_first_not_of("0123456789"), rest.size());
+      if (digits > 0) made += {'0', static_cast<char>(digits)};
+      made += rest.substr(0, std::max<size_t>(digits, 1));
+      rest.remove_prefix(std::max<size_t>(digits, 1));
+    }
+    return made;
+  };
+  return key(a) < key(b);
+}
+
 std::string SandboxName(const std::string& argument) {
   for (const std::string_view kind : {"sandbox/", "sandboxes/", "sbx/", "sandbox.ramet.dev/"}) {
     if (argument.starts_with(kind)) return argument.substr(kind.size());

@@ -14,9 +14,7 @@ inline constexpr kube::Resource kBuilds{"ramet.dev/v1", "templatebuilds"};
 
 // Orders numbers within names by their value, so "a-2" comes before "a-10".
 struct NaturalOrder {
-  bool operator()(const std::string& a, const std::string& b) const {
-    return strverscmp(a.c_str(), b.c_str()) < 0;
-  }
+  bool operator()(const std::string& a, const std::string& b) const;
 };
 
 // The name in "NAME" or "sandbox/NAME", as kubectl's own commands take and print it.

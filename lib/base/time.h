@@ -29,7 +29,8 @@ inline Deadline After(Clock::duration duration) { return Clock::now() + duration
 // For libraries that take a deadline as a time of day.
 inline WallClock::time_point ToWallTime(Deadline deadline) {
   if (deadline == kNoDeadline) return WallClock::time_point::max();
-  return WallClock::now() + (deadline - Clock::now());
+  return WallClock::now() +
+         std::chrono::ceil<WallClock::time_point::duration>(deadline - Clock::now());
 }
 
 inline uint64_t MicrosSince(Clock::time_point start) {

@@ -98,8 +98,8 @@ Result<> Digester::Confirm(const Blob& blob) {
 Result<> CheckRoom(const Fd& file, uint64_t bytes, uint64_t keep_free_bytes) {
   struct statvfs disk {};
   if (fstatvfs(file.get(), &disk) < 0) return Errno("measure the disk");
-  const uint64_t reserve =
-      std::max(keep_free_bytes, std::min(kMaxReserveBytes, disk.f_blocks * disk.f_frsize / 20));
+  const uint64_t reserve = std::max(
+      keep_free_bytes, std::min<uint64_t>(kMaxReserveBytes, disk.f_blocks * disk.f_frsize / 20));
   if (disk.f_bavail * disk.f_frsize >= reserve + bytes) return {};
   return Error{Cat("the disk has ", disk.f_bavail * disk.f_frsize >> 20, " MiB free, and ",
                    reserve >> 20, " MiB are kept for the node and its running guests"),

@@ -93,6 +93,7 @@ TEST(BuildContext, PacksWhatIsNotIgnoredAndNamesItByItsContents) {
   };
   EXPECT_EQ(listed("."), "./\na.txt\nout\nsrc/\nsrc/b.txt\nsrc/cache/keep\n");
   EXPECT_EQ(listed("*.txt"), "a.txt\n");
+  EXPECT_EQ(listed("./s*/*.txt"), "src/b.txt\n");
   EXPECT_THAT(ErrorOf(context.Add("out")), testing::HasSubstr("leads outside"));
   EXPECT_THAT(ErrorOf(context.Add("src/b.log")), testing::HasSubstr(".dockerignore leaves it out"));
 
