@@ -37,6 +37,12 @@ table inet ramet {
     update @refusals { ip saddr limit rate 20/second burst 100 packets } $log_refused
     goto rebuff
   }
+  # The proxy answers HTTP with a 403. Nothing private even seems to take a connection.
+  chain explain {
+    tcp dport 80 $public ip daddr != @cluster meta mark set $refused accept
+    ct state established drop
+    goto refuse
+  }
   chain closed {
     $closed
     ip daddr @node goto refuse
@@ -81,7 +87,7 @@ table inet ramet {
     iifname != $taps accept
     ip daddr $slots udp dport 53 redirect to :$dns_port
     ip daddr $range meta l4proto tcp redirect to :$proxy_port
-    meta mark $screened meta l4proto tcp redirect to :$proxy_port
+    meta mark { $screened, $refused } meta l4proto tcp redirect to :$proxy_port
   }
 
   # No guest can fill the node's table of connections.
@@ -98,6 +104,7 @@ table inet ramet {
   chain forward {
     type filter hook forward priority -10;
     iifname $uplink oifname $uplink drop
+    meta mark $refused drop
     ct state established, related accept
     iifname $uplink ip daddr @moved tcp flags & syn == 0 accept
     iifname $uplink goto rebuff
@@ -163,7 +170,8 @@ std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
     if (ports.log_group == 0) return std::string();
     return Cat("log group ", ports.log_group, " snaplen 64 queue-threshold 1 prefix ", prefix);
   };
-  std::string closed, ruleset = kRuleset;
+  std::string closed, is_public, ruleset = kRuleset;
+  for (const Cidr& range : plan.not_public) is_public += Cat(" ip daddr != ", range.Format());
   for (const Cidr& range : plan.closed)
     closed += Cat("ip daddr ", range.Format(), " goto refuse\n");
   // Substituted here, since nftables' own variables would outlive the script and can't be defined
@@ -174,7 +182,8 @@ std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
       {"$names", plan.names().Format()},      {"$closed", closed},
       {"$screened", Cat(kScreenMark)},        {"$dns_port", Cat(ports.dns)},
       {"$proxy_port", Cat(ports.proxy)},      {"$log_refused", log("refused")},
-      {"$log_allowed", log("allowed")}};
+      {"$log_allowed", log("allowed")}, {"$refused", Cat(kRefusedMark)},
+      {"$public", is_public}};
   for (const auto& [name, value] : values) {
     for (size_t at = 0; (at = ruleset.find(name, at)) != std::string::npos;) {
       ruleset.replace(at, name.size(), value);
@@ -214,7 +223,7 @@ Result<std::unique_ptr<Firewall>> Firewall::Create(const NetNamespace& guests,
   std::string script;
   if (firewall->Run(kProbe)) {
     firewall->has_inherited_ = true;
-    for (const char* chain : {"rebuff", "refuse", "closed", "sources", "egress", "dns", "translate",
+    for (const char* chain : {"rebuff", "refuse", "explain", "closed", "sources", "egress", "dns", "translate",
                               "count", "input", "forward", "leave", "disguise"}) {
       script += EmptyChain(chain);
     }

@@ -163,7 +163,6 @@ void Policy::Explain(Decision& refusal) const {
 }
 
 std::string Policy::NftNameRules() const {
-  if (allowed_.hosts.empty()) return "";
   std::string rules;
   const auto to_proxy = [&](const std::string& destination, const Ports& ports) {
     rules += Cat("ip daddr ", destination, " meta l4proto tcp", NftPorts(ports), " accept\n");
@@ -181,10 +180,10 @@ std::string Policy::NftNameRules() const {
 }
 
 std::string Policy::NftRules() const {
+  if (AllowsNothing()) return "";
   std::string rules = NftNameRules();
-  if (allowed_.cidrs.empty()) return rules;
   for (const CidrRule& rule : denied_.cidrs) {
-    rules += Cat("ip daddr ", rule.range.Format(), NftProtocols(rule.ports), " goto refuse\n");
+    rules += Cat("ip daddr ", rule.range.Format(), NftProtocols(rule.ports), " goto explain\n");
   }
   if (!denied_.hosts.empty())
     rules += Cat("tcp dport { 80, 443 } meta mark set ", kScreenMark, "\n");
@@ -194,7 +193,7 @@ std::string Policy::NftRules() const {
     rules += Cat(rule.outside_found ? " ip daddr != @cluster" : "", NftProtocols(rule.ports),
                  " accept\n");
   }
-  return rules;
+  return rules + "goto explain\n";
 }
 
 }  // namespace ramet::husk

@@ -12,6 +12,8 @@ namespace ramet::husk {
 
 // The firewall's mark on a connection by address that the proxy is to look at.
 inline constexpr int kScreenMark = 1;
+// Its mark on one that is refused, and goes to the proxy only to be told why.
+inline constexpr int kRefusedMark = 2;
 
 // Immutable. Names given to it are canonical. Without a port, each question is about any port.
 class Policy {
@@ -22,6 +24,7 @@ class Policy {
   static Result<Policy> Create(std::shared_ptr<const AddressPlan> plan, const std::string& ns,
                                const Egress& egress);
 
+  bool AllowsNothing() const { return allowed_.hosts.empty() && allowed_.cidrs.empty(); }
   bool AllowsName(std::string_view name, Port port = {}) const;
   bool DeniesName(std::string_view name, Port port = {}) const;
   // Whether the guest is told the name's own addresses, and not a stand-in.
@@ -40,8 +43,8 @@ class Policy {
   // an answer that a process has cached holds in its forks and after the husk restarts.
   const std::map<std::string, Address>& exact_names() const { return exact_names_; }
 
-  // The body of a chain that accepts what is allowed. The ruleset has refused closed ranges
-  // before it. Empty if nothing is allowed.
+  // The body of a chain that accepts what is allowed, and sends the rest to the ruleset's chain
+  // `explain`. The ruleset has refused closed ranges before it. Empty if nothing is allowed.
   std::string NftRules() const;
 
  private:

@@ -49,6 +49,17 @@ std::vector<Address> Present(Client& client, const std::string& name, std::vecto
   return {exact != policy->exact_names().end() ? exact->second : client.wildcards.Place(name)};
 }
 
+// A refused name gets a stand-in too, at which an HTTP request is told why. A guest with no rules
+// has no network, and is to see that at its first lookup. A bare word is no server's name.
+std::string Refusal(Client& client, const DnsQuery& query) {
+  if (client.policy()->AllowsNothing() || query.kind == DnsQuery::kOther ||
+      query.name.find('.') == std::string::npos) {
+    return DnsReply(query, DnsStatus::kNoSuchName);
+  }
+  if (query.kind == DnsQuery::kUnusable) return DnsReply(query, DnsStatus::kOk);
+  return DnsReply(query, DnsStatus::kOk, {client.wildcards.Place(query.name)});
+}
+
 }  // namespace
 
 Result<NameServer> NameServer::Create(const std::string& server) {
@@ -87,7 +98,7 @@ void NameServer::Answer(const ClientPtr& client, const DnsQuery& query, const Re
   // Only allowed names are sent upstream, since a query alone could carry data out.
   if (!client->policy()->AllowsName(query.name)) {
     if (!query.name.empty() && query.kind != DnsQuery::kUnusable) client->Refuse(about);
-    return replied(DnsReply(query, DnsStatus::kNoSuchName));
+    return replied(Refusal(*client, query));
   }
   if (query.kind == DnsQuery::kUnusable) return replied(DnsReply(query, DnsStatus::kOk));
   if (query.kind == DnsQuery::kOther) return Forward(client, query, replied);

@@ -2,7 +2,7 @@
 //
 // A name that a rule lists is answered with a stand-in address, which leads only to the proxy. So a
 // guest never chooses where such a name leads. Any other name that the internet's rule allows is
-// answered with its public addresses.
+// answered with its public addresses. A refused name's stand-in leads to the refusal.
 #pragma once
 
 #include "shim/husk/proxy/client.h"

@@ -13,7 +13,7 @@ namespace ramet::husk::proxy {
 
 using NamedAddresses = std::deque<std::pair<std::string, Address>>;
 
-// The stand-in addresses of the names that it has found through wildcards.
+// The stand-in addresses of the names that it has found through wildcards, or been refused.
 class WildcardNames {
  public:
   explicit WildcardNames(Cidr range) : range_(range) {}

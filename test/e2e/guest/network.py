@@ -38,6 +38,12 @@ def reach(host, port, data=b"hello\n"):
     return outcome(visit)
 
 
+def ask(server, port, host):
+    with connect(server, port) as connection:
+        connection.sendall(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+        return connection.makefile().read()
+
+
 def send_from(source, address, port):
     """Sends a datagram that holds its own source address, which needn't be the guest's."""
     with socket.socket(type=socket.SOCK_DGRAM) as sender:

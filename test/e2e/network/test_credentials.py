@@ -2,6 +2,7 @@
 
 import secrets
 import tarfile
+import time
 
 import pytest
 
@@ -142,6 +143,24 @@ def test_the_proxy_has_no_privilege_and_comes_back_with_its_keys(source, web):
     lab.node("kill", "-KILL", pid)
     source.evaluate("get('/?again')")
     assert web.keys("/?again") == [BEARER]
+
+
+@pytest.mark.last
+@pytest.mark.soak
+def test_a_program_in_a_branch_still_trusts_the_proxy_a_year_later(ramet, source, web):
+    branch = ramet.branch(source={"fromSandbox": {"name": source.name}})
+    next_year = time.time() + 366 * 24 * 3600
+    try:
+        lab.node("date", "--set", f"@{next_year}")
+        lab.restart("husk")
+        later = branch.start(secretInheritance="inherit")
+        assert later.evaluate("import time\ntime.time()") > next_year
+        assert later.evaluate("get('/?next-year')") == [200, "served"]
+        later.delete()
+    finally:
+        lab.node("date", "--set", f"@{time.time()}")
+        lab.restart("husk")
+    assert web.keys("/?next-year") == [BEARER]
 
 
 @pytest.mark.last

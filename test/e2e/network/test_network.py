@@ -36,7 +36,7 @@ RULES = [
     {"host": "*.wild.test", "ports": [PORT]},
 ]
 AMONG_GUESTS = "nsenter", "--net=/run/ramet/netns"
-OK, REFUSED, NO_NAME = "ok", "ECONNREFUSED", "no such name"
+OK, REFUSED, RESET, NO_NAME = "ok", "ECONNREFUSED", "ECONNRESET", "no such name"
 
 
 @pytest.fixture(scope="module")
@@ -109,13 +109,21 @@ def test_only_what_is_listed_connects(source, seen):
             (UNLISTED, PORT): REFUSED,
             (NAMED, PORT): REFUSED,
             (layout.DNS_SERVER.partition(":")[0], PORT): REFUSED,
-            ("unlisted.test", PORT): NO_NAME,
-            ("wild.test", PORT): NO_NAME,
+            ("unlisted.test", OTHER_PORT): REFUSED,
+            ("unlisted.test", PORT): RESET,
+            ("wild.test", PORT): RESET,
         },
     )
     arrivals = [(event["address"], event["port"], event["peer"]) for event in seen("connection")]
     assert arrivals == [(address, PORT, NODE) for address in (LISTED, NAMED, NAMED)]
     assert {event["name"] for event in seen("query")} == {"api.test", "a.wild.test"}
+
+
+def test_a_refused_http_request_is_told_why(source, seen):
+    for host, rule in ("unlisted.test", "host: unlisted.test"), (UNLISTED, f"cidr: {UNLISTED}/32"):
+        answer = source.evaluate(f"ask({host!r}, 80, {host!r})")
+        assert answer.startswith("HTTP/1.1 403") and f"{{{rule}, ports: [80]}}" in answer
+    assert seen("connection") == seen("query") == []
 
 
 def client_hello(name):
@@ -130,14 +138,10 @@ def test_a_listed_name_leads_to_no_other_host(source, seen):
     expected = {(f"{kind}.wild.test", PORT): NO_NAME for kind in ("node", "cluster", "blocked")}
     request = "GET / HTTP/1.1\r\nHost: {}\r\n\r\n".format
     expected["api.test", PORT, client_hello("api.test")] = OK
-    expected["api.test", PORT, client_hello("unlisted.test")] = "ECONNRESET"
+    expected["api.test", PORT, client_hello("unlisted.test")] = RESET
     expected["api.test", PORT, request("api.test").encode()] = OK
     assert_reaches(source, expected)
-    answer = source.evaluate(f"""
-connection = connect("api.test", {PORT})
-connection.sendall({request("unlisted.test").encode()})
-connection.makefile().read()
-""")
+    answer = source.evaluate(f"ask('api.test', {PORT}, 'unlisted.test')")
     assert (
         answer.startswith("HTTP/1.1 403") and f"{{host: unlisted.test, ports: [{PORT}]}}" in answer
     )
@@ -160,7 +164,7 @@ def test_the_widest_rules_leave_some_addresses_closed(source, fork, seen):
             (gateway, NODE_PORT): REFUSED,
             (IN_CLUSTER, PORT): REFUSED,
             (BLOCKED, PORT): REFUSED,
-            ("api.test", PORT): NO_NAME,
+            ("api.test", PORT): REFUSED,
         },
     )
     assert [event["address"] for event in seen("connection")] == [UNLISTED]
@@ -183,7 +187,7 @@ def test_one_rule_opens_the_internet_but_for_what_is_denied(ramet, source, seen)
         {
             ("unlisted.test", OTHER_PORT): OK,
             (LISTED, PORT): OK,
-            ("api.test", PORT): NO_NAME,
+            ("api.test", PORT): RESET,
             ("node.wild.test", NODE_PORT): NO_NAME,
             ("cluster.wild.test", PORT): NO_NAME,
             (NODE, NODE_PORT): REFUSED,
@@ -251,7 +255,7 @@ def test_a_service_is_reached_by_name_and_by_address_under_ipvs(fork):
         child = fork(network={"egress": [{"cidr": f"{SERVICE}/32"}, {"host": SERVICE_NAME}]})
         expected = {(SERVICE_NAME, 5432): OK, (SERVICE, 5432): OK, (SERVICE, NODE_PORT): REFUSED}
         assert_reaches(child, expected)
-        assert child.evaluate(f"reach({SERVICE_NAME!r}, {NODE_PORT})") == "ECONNRESET"
+        assert child.evaluate(f"reach({SERVICE_NAME!r}, {NODE_PORT})") == RESET
     finally:
         api.call("DELETE", f"{services}/kube-dns", allow=404)
         lab.node("sh", "-c", "ipvsadm -C; ip link del kube-ipvs0; nft delete table ip ipvs")
@@ -272,13 +276,15 @@ def test_the_doctor_names_a_clash_of_ranges():
 
 
 @pytest.mark.soak
-def test_connections_that_a_guest_has_forgotten_give_their_slots_back(fork):
+@pytest.mark.timeout(3600)
+def test_20000_connections_some_of_them_forgotten_leave_the_proxy_as_it_began(fork):
     def descriptors():
         return lab.node("sh", "-c", "ls /proc/$(pgrep -x ramet-proxy)/fd | wc -l")
 
     child, before = fork(), descriptors()
-    assert child.evaluate(f"churn('api.test', {PORT}, 500)") == 500
-    assert lab.metric("ramet_proxy_connections") >= 50
+    for _ in range(40):
+        assert child.evaluate(f"churn('api.test', {PORT}, 500)") == 500
+    assert lab.metric("ramet_proxy_connections") >= 2000
     child.evaluate("vanish()")
     lab.wait_for(lambda: lab.metric("ramet_proxy_connections") == 0, "their slots", 300)
     assert descriptors() == before
@@ -299,8 +305,8 @@ def test_a_fork_has_its_sources_rules_until_they_are_changed(source, fork):
 
     child.patch(network={"egress": [{"cidr": f"{IN_CLUSTER}/32"}]})
     lab.wait_for(lambda: child.evaluate(f"reach({IN_CLUSTER!r}, {PORT})") == OK, "the new rules")
-    assert_reaches(child, {(LISTED, PORT): REFUSED, ("api.test", PORT): NO_NAME})
-    assert child.evaluate("[outcome(exchange, c) for c in held]") == ["ECONNRESET"] * 2
+    assert_reaches(child, {(LISTED, PORT): REFUSED, ("api.test", PORT): REFUSED})
+    assert child.evaluate("[outcome(exchange, c) for c in held]") == [RESET] * 2
     assert_reaches(source, before)
 
 

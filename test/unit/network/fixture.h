@@ -24,6 +24,7 @@ using testing::Not;
 
 inline constexpr const char* kRefused = "connect: Connection refused";
 inline constexpr const char* kReset = "receive: Connection reset by peer";
+inline const auto kForbidden = testing::StartsWith("HTTP/1.1 403");
 inline const Address kNode = Ip("192.0.2.2");
 inline const Address kServer = Ip("198.51.100.1");
 inline const Address kOther = Ip("198.51.100.2");
@@ -162,6 +163,16 @@ class NetworksTest : public testing::Test {
     uint32_t address = 0;
     reply.copy(reinterpret_cast<char*>(&address), 4, reply.size() - 4);
     return ntohl(address);
+  }
+
+  // The answer to an HTTP request that no server is to see, or why there was no connection.
+  std::string Refusal(const Guest& guest, Address address) const {
+    const Result<Fd> client = guest.Connect(address, 80);
+    if (!client) return ErrorOf(client);
+    Send(*client, "GET / HTTP/1.1\r\n\r\n");
+    std::string answer = Receive(*client);
+    EXPECT_TRUE(IsQuiet(web_));
+    return answer;
   }
 
   struct Pair {

@@ -60,7 +60,7 @@ TEST_F(NetworksTest, ADenyRuleWinsAndCutsWhatIsOpen) {
   EXPECT_EQ(Receive(by_name.client), kReset);
   ExpectAlive(kept);
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 25)), kRefused);
-  EXPECT_EQ(Resolve(*guest, "other.x.test"), 0U);
+  EXPECT_THAT(Refusal(*guest, Resolve(*guest, "other.x.test")), HasSubstr("a deny rule lists it"));
   EXPECT_EQ(Resolve(*guest, "alias.x.test"), 0U);
 
   // To know its address is no help.
@@ -80,7 +80,7 @@ TEST_F(NetworksTest, ALimitNarrowsTheRulesOfGuestsThatRun) {
   EXPECT_EQ(Receive(cut.client), kReset);
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.x.test")));
   EXPECT_EQ(Resolve(*guest, "private.x.test"), 0U);
-  EXPECT_EQ(Resolve(*guest, "a.test"), 0U);
+  EXPECT_THAT(Refusal(*guest, Resolve(*guest, "a.test")), HasSubstr("the namespace's limit"));
   EXPECT_THAT(DecisionsOf(*guest, "dns a.test"), HasSubstr("dns a.test:0 the namespace's limit"));
 }
 
@@ -92,20 +92,38 @@ TEST_F(NetworksTest, EachRefusalIsListedWithTheRuleThatWouldAllowIt) {
   Resolve(*guest, "cluster.x.test");
   EXPECT_FALSE(guest->Connect(Resolve(*guest, "b.x.test"), 25));
   EXPECT_FALSE(guest->Connect(kBlocked, 80));
-  EXPECT_FALSE(guest->Connect(kOther, 80));
+  EXPECT_FALSE(guest->Connect(kOther, 25));
   const std::string lines = DecisionsOf(*guest, "198.51.100.2");
   for (const char* line :
        {"allowed tcp @198.51.100.1:80", "refused dns a.test:0 no rule allows it {host: a.test}",
         "cluster.x.test@10.96.0.1:0 10.96.0.1 is private, or in the cluster {cidr: 10.96.0.1/32}",
         "refused tcp b.x.test:25 no rule allows it {host: b.x.test, ports: [25]}",
         "@203.0.113.1:80 203.0.113.1 is closed to every sandbox \n",
-        "@198.51.100.2:80 no rule allows it {cidr: 198.51.100.2/32, ports: [80]}"}) {
+        "@198.51.100.2:25 no rule allows it {cidr: 198.51.100.2/32, ports: [25]}"}) {
     EXPECT_THAT(lines, HasSubstr(line));
   }
   EXPECT_EQ(DecisionsOf(*neighbour, ""), "");
   for (int i = 0; i < 300; ++i) Resolve(*guest, Cat(i, ".test"));
   EXPECT_LT(guest->network->decisions().decisions_size(), 140);
   EXPECT_GE(networks_->Usage().decisions(Decision::REFUSED), 305);
+}
+
+TEST_F(NetworksTest, ARefusedHttpRequestIsToldWhyAndNothingLeaves) {
+  Tell({});
+  const auto guest = Start({{"198.51.100.1/32", {25}}});
+  const Address name = Resolve(*guest, "a.test");
+  EXPECT_THAT(Refusal(*guest, name), AllOf(kForbidden, HasSubstr("{host: a.test, ports: [80]}")));
+  EXPECT_THAT(Refusal(*guest, kServer),
+              AllOf(kForbidden, HasSubstr("{cidr: 198.51.100.1/32, ports: [80]}")));
+  EXPECT_EQ(ErrorOf(guest->Connect(name, 25)), kRefused);
+  EXPECT_EQ(Resolve(*guest, "word"), 0U);
+  for (const Address address : {kNode, kCluster, kPrivate, kBlocked})
+    EXPECT_EQ(Refusal(*guest, address), kRefused) << FormatAddress(address);
+  EXPECT_EQ(queries_, 0);
+
+  Must(guest->network->Configure(Allowing({{"*"}}, {{"198.51.100.1/32"}})));
+  EXPECT_THAT(Refusal(*guest, kServer), HasSubstr("a deny rule lists it"));
+  EXPECT_TRUE(ProxyComesToHold(0));
 }
 
 // As Cilium's program does, on every device that the node has a route for.
@@ -191,7 +209,7 @@ TEST_F(NetworksTest, ATapInTheNodesNamespaceIsMovedInWithItsConnections) {
   EXPECT_EQ(Receive(guest_first.server), "still");
   ExpectAlive(Dial(guest, kServer));
   ExpectAlive(Dial(guest, Resolve(guest, "a.test")));
-  EXPECT_EQ(ErrorOf(guest.Connect(kOther, 80)), kRefused);
+  EXPECT_THAT(Refusal(guest, kOther), kForbidden);
 }
 
 }  // namespace

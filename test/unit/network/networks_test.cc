@@ -27,7 +27,8 @@ TEST_F(NetworksTest, ACidrOpensOnlyItsAddressesAndPorts) {
   EXPECT_EQ(ntohl(peer.sin_addr.s_addr), kNode);
   EXPECT_EQ(Resolve(*guest, "a.test", kServer), kServer);
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 25)), kRefused);
-  EXPECT_EQ(ErrorOf(guest->Connect(kOther, 80)), kRefused);
+  EXPECT_EQ(ErrorOf(guest->Connect(kOther, 25)), kRefused);
+  EXPECT_THAT(Refusal(*guest, kOther), kForbidden);
 }
 
 TEST_F(NetworksTest, SomeAddressesStayClosed) {
@@ -85,15 +86,8 @@ TEST_F(NetworksTest, ANameOpensOnlyItselfAndItsPorts) {
   ExpectAlive({Must(guest->Connect(Resolve(*guest, "b.x.test"), 25)), Accept(mail_)});
   EXPECT_EQ(ErrorOf(guest->Connect(exact, 25)), kRefused);
   EXPECT_EQ(ErrorOf(guest->Connect(Resolve(*guest, "b.x.test"), 443)), kRefused);
-  const Fd told_why = Must(guest->Connect(Resolve(*guest, "b.x.test"), 80));
-  Send(told_why, "GET / HTTP/1.1\r\n\r\n");
-  EXPECT_THAT(Receive(told_why),
-              testing::AllOf(HasSubstr("403"), HasSubstr("{host: b.x.test, ports: [80]}")));
-  EXPECT_TRUE(IsQuiet(web_));
-  EXPECT_EQ(ErrorOf(guest->Connect(kServer, 80)), kRefused);
-  const int queries = queries_;
-  EXPECT_EQ(Resolve(*guest, "other.test"), 0U);
-  EXPECT_EQ(queries_, queries);
+  EXPECT_THAT(Refusal(*guest, Resolve(*guest, "b.x.test")), kForbidden);
+  EXPECT_THAT(Refusal(*guest, kServer), kForbidden);
 
   // A forked process may still use an address that its source looked up.
   const auto child = Start({{"a.test", {80}}});
@@ -222,7 +216,7 @@ TEST_F(NetworksTest, AFlushOpensNothingAndTheNodesTableComesBack) {
   EXPECT_TRUE(IsQuiet(closed));
   const Deadline deadline = After(std::chrono::seconds(10));
   while (node_.Run("nft list tables").empty()) ASSERT_LT(Clock::now(), deadline);
-  EXPECT_EQ(ErrorOf(guest->Connect(kOther, 80)), kRefused);
+  EXPECT_THAT(Refusal(*guest, kOther), kForbidden);
   ExpectAlive(Dial(*guest, kServer));
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.test")));
   Must(guest->network->Configure({}));
