@@ -29,6 +29,18 @@ Encoding ProcessEncoding(bool streaming) {
           streaming ? kKeepaliveEvent : ""};
 }
 
+Encoding OldGuestsProcessEncoding() {
+  return {[modules = MissingModules()](const agent::Response& response) mutable -> Messages {
+            std::vector<std::string> events;
+            if (const auto note = modules.Explain(response)) {
+              events.push_back(TRY(EncodeResponse(*note, /*streaming=*/true)));
+            }
+            events.push_back(TRY(EncodeResponse(response, /*streaming=*/true)));
+            return events;
+          },
+          kKeepaliveEvent};
+}
+
 ConnectResult<> Stream(Relay& relay, const Encoding& encoding, Clock::duration interval,
                        httplib::DataSink& sink) {
   Deadline next_keepalive = After(interval);
@@ -97,7 +109,10 @@ ConnectResult<> ServeProcess(const Exchange& exchange) {
   const std::string method = exchange.Method();
   const std::string body = TRY(exchange.ReadBody());
   agent::Request agent_request = TRY(ParseRequest(method, body, TRY(exchange.User())));
-  return Serve(exchange, target, std::move(agent_request), ProcessEncoding(IsStreaming(method)));
+  const bool streaming = IsStreaming(method);
+  return Serve(exchange, target, std::move(agent_request),
+               streaming && target.agent_version < kFullAgentVersion ? OldGuestsProcessEncoding()
+                                                                     : ProcessEncoding(streaming));
 }
 
 ConnectResult<> ServeFilesystem(const Exchange& exchange) {

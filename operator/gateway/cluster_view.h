@@ -13,7 +13,7 @@
 
 namespace ramet::op {
 
-// Agents from this version on have commands' timeouts, files' metadata and metrics.
+// Agents from this version on have commands' timeouts, files' metadata, metrics and modules.
 inline constexpr uint32_t kFullAgentVersion = 4;
 
 // A husk's cached reports, and its calls that carry users' data.

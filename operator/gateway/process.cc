@@ -14,6 +14,20 @@ namespace {
 using kube::At;
 using kube::Json;
 
+constexpr size_t kLastWordsBytes = 4096;
+// How the kernel, BusyBox, util-linux, iproute2, iptables and kmod put it.
+constexpr std::array kSignsOfMissingModule{"No such device",
+                                           "unknown filesystem type",
+                                           "Unknown device type",
+                                           "RTNETLINK answers: Operation not supported",
+                                           "Protocol not supported",
+                                           "loop device",
+                                           "/dev/net/tun",
+                                           "/dev/fuse",
+                                           "binfmt_misc",
+                                           "insmod",
+                                           "modprobe"};
+
 ConnectResult<uint32_t> Pid(const Json& body) {
   if (!At(body, {"process", "tag"}).is_null())
     return Unimplemented("choosing a process by its tag");
@@ -165,6 +179,29 @@ ConnectResult<std::string> EncodeResponse(const agent::Response& response, bool 
     return kube::Serialize({{"processes", std::move(processes)}});
   }
   return UnexpectedResponse();
+}
+
+std::optional<agent::Response> MissingModules::Explain(const agent::Response& response) {
+  const agent::Output& output = response.output();
+  if (output.has_err() || output.has_terminal()) {
+    on_terminal_ = output.has_terminal();
+    tail_ += on_terminal_ ? output.terminal() : output.err();
+    tail_.erase(0, tail_.size() - std::min(tail_.size(), kLastWordsBytes));
+  }
+  const auto was_said = [&](const char* words) { return tail_.find(words) != std::string::npos; };
+  if (response.exited().code() == 0 || std::ranges::none_of(kSignsOfMissingModule, was_said)) {
+    return std::nullopt;
+  }
+  const std::string text =
+      "ramet: release 0.1.0 booted this guest, so its kernel has no modules, as for overlayfs, "
+      "FUSE, loop, bridges, tun or nftables. Start a new Sandbox from its image.";
+  agent::Response note;
+  if (on_terminal_) {
+    note.mutable_output()->set_terminal(text + "\r\n");
+  } else {
+    note.mutable_output()->set_err(text + "\n");
+  }
+  return note;
 }
 
 }  // namespace ramet::op

@@ -19,4 +19,16 @@ ConnectResult<std::string> EncodeResponse(const agent::Response& response, bool 
 
 inline constexpr std::string_view kKeepaliveEvent = R"({"event":{"keepalive":{}}})";
 
+// Follows one command in a guest whose kernel can load no modules. That guest's agent doesn't hear
+// of a request for one, so all there is to go by is what the command says as it fails.
+class MissingModules {
+ public:
+  // The output that is to go before `response`, if that is the end of such a command.
+  std::optional<agent::Response> Explain(const agent::Response& response);
+
+ private:
+  std::string tail_;
+  bool on_terminal_ = false;
+};
+
 }  // namespace ramet::op

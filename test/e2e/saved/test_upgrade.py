@@ -13,6 +13,15 @@ SERVER = "198.51.100.11"
 RULES = [{"cidr": f"{SERVER}/32"}, {"host": "echo.test"}]
 # One connection that lasts: what is written to /run/say comes back in /run/heard.
 CHAT = f"mkfifo /run/say; setsid nc {SERVER} {PORT} <>/run/say >/run/heard 2>&1 &"
+NEED_MODULES = [
+    "mkdir -p /a /b; mount -t overlay -o lowerdir=/a:/b none /a",
+    "ip link add br0 type bridge",
+    "ip link add type veth",
+    "tunctl -t tap0",
+    "truncate -s 1M /loop; losetup -f /loop",
+    "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc",
+    "modprobe nf_tables",
+]
 
 
 def run_husk_of(build):
@@ -85,6 +94,10 @@ def test_a_releases_guests_archives_and_programs_work_through_an_upgrade(ramet, 
         sandbox.patch(resources={"memory": "1Gi"})
         assert sandbox.wait_ready().condition("ResizePending")["reason"] == "GuestTooOld"
         assert "release 0.1.0" in ramet.cli("restart", sandbox.name, check=False).stderr
+        for script in NEED_MODULES:
+            failed = sandbox.exec("sh", "-c", script, check=False)
+            assert failed.returncode and "kernel has no modules" in failed.stderr, failed.stderr
+        assert sandbox.exec("false", check=False).stderr == ""
         counts_on(sandbox, counted)
     # Their drivers have agreed on the network device of the release.
     for sandbox in running, sleeper, *copies[:3]:

@@ -18,6 +18,24 @@ std::string CodeOf(const Result<T, ConnectError>& result) {
   return result ? "ok" : result.error().code;
 }
 
+TEST(Process, AnOldGuestsFailureIsExplainedOnlyIfItWantedAModule) {
+  const auto note = [](std::initializer_list<const char*> pieces, int code, bool terminal = false) {
+    MissingModules modules;
+    agent::Response response;
+    for (const char* piece : pieces) {
+      agent::Output& output = *response.mutable_output();
+      *(terminal ? output.mutable_terminal() : output.mutable_err()) = piece;
+      EXPECT_FALSE(modules.Explain(response));
+    }
+    response.mutable_exited()->set_code(code);
+    return modules.Explain(response).value_or(agent::Response()).output();
+  };
+  EXPECT_THAT(note({"mount: No such ", "device\n"}, 32).err(), HasSubstr("has no modules"));
+  EXPECT_THAT(note({"Unknown device type"}, 2, true).terminal(), testing::EndsWith("\r\n"));
+  EXPECT_FALSE(note({"mount: No such device\n"}, 0).has_err());
+  EXPECT_FALSE(note({"cat: No such file or directory\n"}, 1).has_err());
+}
+
 TEST(Process, StartKeepsArgumentsAsTheyAre) {
   const agent::Start start = Parse("Start", R"({"tag": "t", "process":
       {"cmd": "echo", "args": ["a b", "", "$x;"], "envs": {"K": "v=w"}, "cwd": "/srv"
