@@ -302,15 +302,24 @@ void Machine::Port(uint16_t port, std::span<uint8_t> data, bool write) {
 
 bool Machine::Tick() {
   thread_local FaultPacer pacer;
-  if (!pacer.IsDue()) return false;
+  thread_local std::optional<Range> last;
+  if (!memory_) return false;
+  memory_->AdviseHugePagesIfBusy();
+  // A writer that has overwritten everything takes no more faults. So the pacer stays due through a
+  // capture and its copy, and for as long as work may be left.
+  if (!pacer.IsDue() || !memory_->IsComplete()) return false;
   const std::unique_lock control(control_, std::try_to_lock);
   if (!control) return false;
-  bool collapsed = false;
-  if (const Result<std::vector<Range>> dense = memory_->FindDense(); dense && !dense->empty()) {
-    processors_.RunAlone([&] { collapsed = Collapse(*dense); });
+  const Result<std::vector<Range>> dense = memory_->FindDense(std::exchange(last, std::nullopt));
+  if (!dense || dense->empty()) {
+    pacer.Scanned(false);
+    return false;
   }
-  pacer.Scanned(collapsed);
-  return collapsed;
+  processors_.RunAlone([&] {
+    if (Collapse(*dense)) last = dense->back();
+    if (!last || dense->size() < ForkLimits().collapses) pacer.Scanned(last.has_value());
+  });
+  return last.has_value();
 }
 
 void Machine::Halt(const std::string& reason) {

@@ -32,6 +32,7 @@ Result<std::unique_ptr<GuestMemory>> GuestMemory::Create(MemoryHost host, uint64
   std::unique_ptr<GuestMemory> memory(new GuestMemory(
       std::move(host.pagemap), std::move(mapping), std::move(scratch), std::move(fatal), limits));
   memory->size_ = size;
+  memory->huge_ = inherited.Extents().empty();
   if (host.userfaultfd) {
     memory->pager_ =
         TRY(Pager::Start(std::move(host.userfaultfd), memory->mapping_, memory->fatal_));
@@ -56,10 +57,23 @@ Result<> GuestMemory::Grow(uint64_t size, const std::function<Result<>(std::span
 Result<> GuestMemory::MapOwn(const Mapping& where, const std::vector<Range>& ranges) const {
   for (const Range& range : ranges) {
     TRY(where.Map(range, own_, MAP_SHARED));
-    // Takes effect where the node's shmem_enabled is "advise".
-    madvise(where.data() + range.start, range.size(), MADV_HUGEPAGE);
+    if (huge_) madvise(where.data() + range.start, range.size(), MADV_HUGEPAGE);
   }
   return {};
+}
+
+// Takes effect where the node's shmem_enabled is "advise".
+void GuestMemory::AdviseHugePages() {
+  if (huge_.exchange(true)) return;
+  for (const Range& range : OwnRanges()) {
+    madvise(mapping_.data() + range.start, range.size(), MADV_HUGEPAGE);
+  }
+}
+
+void GuestMemory::AdviseHugePagesIfBusy() {
+  if (huge_) return;
+  const std::scoped_lock lock(mutex_);
+  if (store::UsageOf(own_).bytes > limits_.small_page_bytes) AdviseHugePages();
 }
 
 Result<> GuestMemory::MapInherited(const LayerRef& layer, const std::vector<Range>& ranges) {
@@ -83,17 +97,27 @@ Result<> GuestMemory::Apply(const store::Patch& patch) {
   return pager_ ? pager_->Apply(patch, inherited_) : store::Apply(patch, bytes());
 }
 
-Result<std::vector<Range>> GuestMemory::ScanInherited() const {
+Result<std::vector<Range>> GuestMemory::ScanInherited(Range within) const {
   std::unique_lock lock(mutex_);
-  const std::vector<Range> inherited = InheritedRanges();
+  const std::vector<Range> inherited = Subtract({within}, OwnRanges());
   lock.unlock();
   return ScanOverwritten(pagemap_, mapping_, inherited);
 }
 
-Result<std::vector<Range>> GuestMemory::FindDense() const {
-  const std::vector<Range> overwritten = TRY(ScanInherited());
-  const std::scoped_lock lock(mutex_);
-  return PlanCollapse(overwritten, collapsed_, size_, limits_.collapses);
+bool GuestMemory::IsComplete() const { return !pager_ || pager_->IsIdle(); }
+
+Result<std::vector<Range>> GuestMemory::FindDense(std::optional<Range> last) const {
+  Range within{0, size_};
+  if (last) {
+    const uint64_t reach = (limits_.collapses + 1) * kHugePageBytes;
+    within = {last->start - std::min(last->start, reach), std::min(within.end, last->end + reach)};
+  }
+  const std::vector<Range> overwritten = TRY(ScanInherited(within));
+  std::unique_lock lock(mutex_);
+  std::vector<Range> plan = PlanCollapse(overwritten, collapsed_, size_, limits_.collapses);
+  lock.unlock();
+  if (plan.empty() && last) return FindDense();
+  return plan;
 }
 
 std::vector<Range> GuestMemory::FindRemnants() const {
@@ -118,6 +142,7 @@ bool GuestMemory::Collapse(Range huge_page) {
       collapsed_.contains(huge_page.start - kHugePageBytes) || collapsed_.contains(huge_page.end);
   if (ranges.empty() || (!joins_run && OwnRanges().size() >= limits_.extents / 4)) return false;
 
+  AdviseHugePages();
   const Result<Mapping> window = Mapping::Reserve(huge_page.end);
   if (!window || !MapOwn(*window, {huge_page})) return false;
   for (const Range& range : ranges) {
@@ -247,7 +272,7 @@ Result<MemoryUsage> GuestMemory::Usage() const {
     usage.layers.push_back(store::UsageOf(layer->fd));
   }
   lock.unlock();
-  usage.private_bytes += store::TotalSize(TRY(ScanInherited()));
+  usage.private_bytes += store::TotalSize(TRY(ScanInherited({0, size_})));
   return usage;
 }
 

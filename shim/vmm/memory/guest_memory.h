@@ -68,8 +68,12 @@ class GuestMemory {
   // Before anything touches the memory.
   Result<> Apply(const store::Patch& patch);
 
-  // The huge pages that are worth collapsing now.
-  Result<std::vector<Range>> FindDense() const;
+  // Has new memory come in huge pages from now on, if the VM has begun to use some.
+  void AdviseHugePagesIfBusy();
+  // Whether no layer is still being filled.
+  bool IsComplete() const;
+  // The huge pages that are worth collapsing now. It looks first around `last`, where a writer was.
+  Result<std::vector<Range>> FindDense(std::optional<Range> last = {}) const;
   // The same before a fork, which would otherwise compact them a small page at a time.
   std::vector<Range> FindRemnants() const;
   // Copies what is inherited of a huge page to the VM's own memfd, unless that would mean waiting
@@ -96,7 +100,8 @@ class GuestMemory {
   std::vector<Range> OwnRanges() const { return inherited_.Holes({0, size_}); }
   std::vector<Range> InheritedRanges() const { return Subtract({{0, size_}}, OwnRanges()); }
   // For one who doesn't hold the mutex. It isn't held during the scan, so no fork waits for that.
-  Result<std::vector<Range>> ScanInherited() const;
+  Result<std::vector<Range>> ScanInherited(Range within) const;
+  void AdviseHugePages();
   Result<> MapOwn(const Mapping& where, const std::vector<Range>& ranges) const;
   Result<> MapInherited(const LayerRef& layer, const std::vector<Range>& ranges);
   Result<> RetireOwn(const std::vector<Range>& ranges, Fd next, const Mapping& aside);
@@ -110,6 +115,7 @@ class GuestMemory {
   const FatalHandler fatal_;
   const ForkLimits limits_;
   std::unique_ptr<Pager> pager_;
+  std::atomic<bool> huge_ = false;
 
   mutable std::mutex mutex_;  // Guards the rest.
   Fd own_;

@@ -57,6 +57,11 @@ Result<> Pager::Guard(DemandChannel channel, const std::vector<Range>& ranges) {
   return {};
 }
 
+bool Pager::IsIdle() {
+  const std::scoped_lock lock(mutex_);
+  return channels_.empty();
+}
+
 Result<> Pager::Register(const char* start, uint64_t size) const {
   uffdio_register request{.range = {reinterpret_cast<uintptr_t>(start), size},
                           .mode = UFFDIO_REGISTER_MODE_MISSING};

@@ -29,6 +29,9 @@ class Pager {
   // `ranges` have just been mapped from `channel`'s layer, and nothing has touched them.
   Result<> Guard(DemandChannel channel, const std::vector<Range>& ranges);
 
+  // Whether every layer that it has guarded is complete.
+  bool IsIdle();
+
   // As store::Apply, but with no fault, and no copy of the page that each replaces. `map` says
   // where mappings end. Nothing may have touched the memory yet.
   Result<> Apply(const store::Patch& patch, const ExtentMap& map);

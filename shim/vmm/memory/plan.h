@@ -17,11 +17,13 @@ struct ForkLimits {
   size_t holes = 16;
   size_t layers = 24;
   // What each child copies ahead of need, and so may hold in vain.
-  uint64_t patch_bytes = 7 * kMiB / 4;
+  uint64_t patch_bytes = 9 * kMiB / 8;
   // What else is copied in the pause.
-  uint64_t pause_bytes = 4 * kMiB;
+  uint64_t pause_bytes = 6 * kMiB;
   // Of one layer, before it is compacted.
   uint64_t waste_bytes = 8 * kMiB;
+  // What a VM takes of its own memfd in small pages. An idle child would hold a huge one in vain.
+  uint64_t small_page_bytes = kMiB / 2;
   // How many huge pages are collapsed at once, while the whole guest waits.
   size_t collapses = 24;
 };

@@ -81,7 +81,8 @@ Result<Forked> Rig::Fork(const Vm& source, size_t count) {
   husk::CaptureResult captured = TRY(source->Capture());
   const auto snapshot = std::make_shared<const husk::Snapshot>(std::move(captured.snapshot));
   std::vector<Vm> children = TRY(Start(snapshot, count, CheckMark));
-  return Forked{std::move(children), MillisSince(start), std::move(captured.report)};
+  return Forked{std::move(children), MillisSince(start), std::move(captured.report),
+                snapshot->state.memory().starts_size()};
 }
 
 }  // namespace ramet::bench

@@ -34,6 +34,7 @@ struct Forked {
   // From the request to the last child's checked command.
   double millis = 0;
   vmm::Captured capture;
+  int extents = 0;
 };
 
 // Lasts as long as the process, as a husk's node does.

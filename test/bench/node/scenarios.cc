@@ -40,6 +40,7 @@ Result<Vm> SampleFork(Rig& rig, const Vm& source, const std::string& name) {
   Sample(name + ".exits", TRY(KvmStatistic(rig.options(), child.vmm(), "exits")));
   Sample(name + ".faults", TRY(KvmStatistic(rig.options(), child.vmm(), "pf_taken")));
   SampleCapture(name, forked.capture);
+  Sample(name + ".extents", forked.extents);
   return std::move(forked.children[0]);
 }
 

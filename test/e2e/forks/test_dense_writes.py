@@ -7,7 +7,7 @@ MIB = 1 << 20
 # A process on each vCPU sweeps its own heap, and checks every page before it writes it again. A
 # lost or stale page ends it. Its count of sweeps is in shared memory.
 WRITERS = """
-import mmap, os, signal, time
+import mmap, os, time
 PAGES = 4096
 sweeps = memoryview(mmap.mmap(-1, 16)).cast("Q")
 
@@ -27,10 +27,8 @@ def both_sweep_twice():
         time.sleep(0.05)
     return True
 
-def tell_both(number):
-    return [os.kill(pid, number) for pid in writers] == [None, None]
-
-writers = [os.fork() or write(cpu) for cpu in (0, 1)]
+for cpu in 0, 1:
+    os.fork() or write(cpu)
 """
 
 
@@ -39,11 +37,6 @@ def test_two_vcpus_that_write_nonstop_lose_nothing_and_leave_little_to_copy(rame
     assert source.evaluate(f"{WRITERS}\nboth_sweep_twice()")
     source.fork(replicas=0)
     assert source.evaluate("both_sweep_twice()")
-
-    # What is written during a capture's own copy is not collapsed, and on a slow node that is all.
-    assert source.evaluate("tell_both(signal.SIGSTOP)")
-    source.fork(replicas=0)
-    assert source.evaluate("tell_both(signal.SIGCONT) and both_sweep_twice()")
 
     before = lab.metric("ramet_copied_bytes_total")
     child = source.fork()
