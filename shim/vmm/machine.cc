@@ -228,6 +228,7 @@ Result<> Machine::CaptureFrozen(GuestMemory::Supplies& supplies, std::vector<sto
 
   start = Clock::now();
   const MemoryFork fork = TRY(memory_->Fork(supplies));
+  ++captures_;
   captured.set_memory_us(MicrosSince(start));
   captured.set_bytes_copied_in_pause(fork.bytes_copied_in_pause);
   captured.set_bytes_copied_later(fork.bytes_copied_later);
@@ -302,24 +303,21 @@ void Machine::Port(uint16_t port, std::span<uint8_t> data, bool write) {
 
 bool Machine::Tick() {
   thread_local FaultPacer pacer;
-  thread_local std::optional<Range> last;
   if (!memory_) return false;
   memory_->AdviseHugePagesIfBusy();
+  pacer.NoteForks(captures_);
+  if (!pacer.IsDue()) return pacer.last().has_value();
   // A writer that has overwritten everything takes no more faults. So the pacer stays due through a
-  // capture and its copy, and for as long as work may be left.
-  if (!pacer.IsDue() || !memory_->IsComplete()) return false;
+  // capture and its copy, and until the other vCPUs have stopped.
   const std::unique_lock control(control_, std::try_to_lock);
-  if (!control) return false;
-  const Result<std::vector<Range>> dense = memory_->FindDense(std::exchange(last, std::nullopt));
-  if (!dense || dense->empty()) {
-    pacer.Scanned(false);
-    return false;
+  if (!control || !memory_->IsComplete()) return false;
+  if (const auto dense = memory_->FindDense(pacer.last()); dense && !dense->empty()) {
+    processors_.RunAlone(
+        [&] { pacer.Scanned(Collapse(*dense) ? std::optional(dense->back()) : std::nullopt); });
+  } else {
+    pacer.Scanned(std::nullopt);
   }
-  processors_.RunAlone([&] {
-    if (Collapse(*dense)) last = dense->back();
-    if (!last || dense->size() < ForkLimits().collapses) pacer.Scanned(last.has_value());
-  });
-  return last.has_value();
+  return pacer.last().has_value();
 }
 
 void Machine::Halt(const std::string& reason) {

@@ -75,6 +75,7 @@ class Machine : private Bus {
   std::vector<uint64_t> added_bytes_;
   std::deque<store::Disk> disks_;
   std::unique_ptr<Board> board_;
+  std::atomic<uint64_t> captures_ = 0;
   // Held by whichever thread may pause the vCPUs.
   std::mutex control_;
 };

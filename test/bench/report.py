@@ -47,6 +47,8 @@ def counted_targets(samples):
         yield f"Firecracker's pause in A ÷ a client's, {heaps[state]}", pause, "≥", bound
     writes = ratio("small.write_after_ms", "small.copy_ms")
     yield "The source writes to each page of 256 MiB after a fork ÷ a copy", writes, "≤", 0.4
+    writes = ratio("older.write_after_ms", "small.copy_ms")
+    yield "The same, for a source that has idled for 12 s", writes, "≤", 0.4
     for step, what in [
         ("tcp_in", "TCP into the guest"),
         ("tcp_out", "TCP out of it"),

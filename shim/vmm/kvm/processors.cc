@@ -13,7 +13,7 @@ namespace {
 
 // The kernel rounds it up to its own tick.
 constexpr long kTickNanos = 4'000'000;
-constexpr long kEarlyTickNanos = 1'500'000;
+constexpr long kEarlyTickNanos = 400'000;
 constexpr auto kWaitingInterval = std::chrono::milliseconds(250);
 constexpr auto kAloneTimeout = std::chrono::milliseconds(100);
 

@@ -28,14 +28,20 @@ std::map<uint64_t, Writes> ByHugePage(const std::vector<Range>& overwritten) {
   return writes;
 }
 
-HugePages Dense(const std::map<uint64_t, Writes>& writes, const HugePages& collapsed) {
+HugePages Dense(const std::map<uint64_t, Writes>& writes, const HugePages& collapsed, bool goes_on) {
   constexpr uint64_t kContinuationBytes = 32 * kPageBytes;
   HugePages dense;
   for (const auto& [page, written] : writes) {
-    const bool continues =
-        written.runs == 1 && written.bytes >= kContinuationBytes &&
-        (collapsed.contains(page - kHugePageBytes) || collapsed.contains(page + kHugePageBytes));
-    if (continues || written.bytes >= kHugePageBytes / 2) dense.insert(page);
+    const bool has_begun = written.runs == 1 && written.bytes >= kContinuationBytes;
+    const uint64_t below = page - kHugePageBytes, above = page + kHugePageBytes;
+    const bool adjoins = collapsed.contains(below) || collapsed.contains(above);
+    if (written.bytes >= kHugePageBytes / 2 || (has_begun && (adjoins || goes_on))) dense.insert(page);
+    // Linux keeps free memory in blocks of two huge pages, and hands out the lower one first even
+    // when it takes the blocks from the top down.
+    if (has_begun && !adjoins && page / kHugePageBytes % 2 == 0 &&
+        collapsed.contains(above + kHugePageBytes)) {
+      dense.insert({page, above});
+    }
   }
   return dense;
 }
@@ -49,9 +55,9 @@ long FaultsOfThread() {
 }  // namespace
 
 std::vector<Range> PlanCollapse(const std::vector<Range>& overwritten, const HugePages& collapsed,
-                                uint64_t memory_bytes, size_t most) {
+                                uint64_t memory_bytes, size_t most, bool goes_on) {
   const std::map<uint64_t, Writes> writes = ByHugePage(overwritten);
-  const HugePages dense = Dense(writes, collapsed);
+  const HugePages dense = Dense(writes, collapsed, goes_on);
   std::vector<Range> plan;
   HugePages taken = collapsed;
   const auto take = [&](uint64_t page) {
@@ -75,11 +81,22 @@ std::vector<Range> PlanCollapse(const std::vector<Range>& overwritten, const Hug
   return plan;
 }
 
-bool FaultPacer::IsDue() { return FaultsOfThread() - faults_at_scan_ >= interval_; }
+bool FaultPacer::IsDue() {
+  const long faults = FaultsOfThread();
+  times_still_ = std::exchange(faults_when_asked_, faults) == faults ? times_still_ + 1 : 0;
+  return faults - faults_at_scan_ >= interval_ || (last_ && times_still_ >= kPatience);
+}
 
-void FaultPacer::Scanned(bool found) {
+void FaultPacer::NoteForks(uint64_t count) {
+  if (std::exchange(forks_, count) == count) return;
+  faults_at_scan_ = faults_when_asked_;
+  interval_ = kUsualFaults / 2;
+}
+
+void FaultPacer::Scanned(std::optional<Range> last) {
   faults_at_scan_ = FaultsOfThread();
-  interval_ = found ? kFewestFaults : std::clamp(2 * interval_, kUsualFaults / 4, kMostFaults);
+  interval_ = last ? kFewestFaults : std::clamp(2 * interval_, kUsualFaults / 4, kMostFaults);
+  last_ = last;
 }
 
 }  // namespace ramet::vmm

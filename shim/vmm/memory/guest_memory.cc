@@ -107,17 +107,18 @@ Result<std::vector<Range>> GuestMemory::ScanInherited(Range within) const {
 bool GuestMemory::IsComplete() const { return !pager_ || pager_->IsIdle(); }
 
 Result<std::vector<Range>> GuestMemory::FindDense(std::optional<Range> last) const {
-  Range within{0, size_};
+  const auto find = [&](Range within) -> Result<std::vector<Range>> {
+    const std::vector<Range> overwritten = TRY(ScanInherited(within));
+    const std::scoped_lock lock(mutex_);
+    return PlanCollapse(overwritten, collapsed_, size_, limits_.collapses, last.has_value());
+  };
   if (last) {
-    const uint64_t reach = (limits_.collapses + 1) * kHugePageBytes;
-    within = {last->start - std::min(last->start, reach), std::min(within.end, last->end + reach)};
+    const uint64_t reach = (limits_.collapses + 2) * kHugePageBytes;
+    std::vector<Range> near = TRY(find(
+        {last->start - std::min(last->start, reach), std::min(size_.load(), last->end + reach)}));
+    if (!near.empty()) return near;
   }
-  const std::vector<Range> overwritten = TRY(ScanInherited(within));
-  std::unique_lock lock(mutex_);
-  std::vector<Range> plan = PlanCollapse(overwritten, collapsed_, size_, limits_.collapses);
-  lock.unlock();
-  if (plan.empty() && last) return FindDense();
-  return plan;
+  return find({0, size_});
 }
 
 std::vector<Range> GuestMemory::FindRemnants() const {

@@ -21,6 +21,7 @@ constexpr int kLargestGuestMebibytes = 32768;
 constexpr int kLargeDirtyMebibytes = 1024;
 // For a deleted VM's memory to come back, and for a new one to go quiet.
 constexpr auto kSettleTime = 3s;
+constexpr auto kReportingTime = 12s;
 
 void SampleCapture(const std::string& name, const vmm::Captured& capture) {
   Sample(name + ".pause_ms", Millis(capture.pause_us()));
@@ -85,6 +86,16 @@ Result<Vm> StartDirtySource(Rig& rig) {
   return source;
 }
 
+// A guest that has reported all of its free memory hands that out in another order.
+Result<> SampleWritesOfAnOlderSource(Rig& rig) {
+  const Vm source = TRY(rig.StartSource(kGuestMebibytes));
+  std::this_thread::sleep_for(kReportingTime);
+  TRY(Allocate(source.dial(), kDirtyMebibytes));
+  TRY(source->Capture());
+  Sample("older.write_after_ms", TRY(Overwrite(source.dial())));
+  return {};
+}
+
 Result<double> SettledUse() {
   std::this_thread::sleep_for(kSettleTime);
   return UsedBytes();
@@ -112,6 +123,7 @@ Result<> MeasureDirty(Rig& rig, int rounds) {
     for (const bool talk : {false, true}) {
       TRY(ForkAsItDirties(rig, kGuestMebibytes, kDirtyMebibytes, "small", talk));
     }
+    TRY(SampleWritesOfAnOlderSource(rig));
   }
   return {};
 }

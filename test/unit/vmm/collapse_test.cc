@@ -54,6 +54,37 @@ TEST(PlanCollapse, RunsAheadOfAWriterByAsMuchAsItHasCome) {
   EXPECT_THAT(Planned({begun(31)}, {10, 11}), IsEmpty());
 }
 
+TEST(PlanCollapse, FollowsAWriterThatJumpsOnlyIfItHasJustBeenDense) {
+  const std::vector<Range> begun{{41 * kHuge, 41 * kHuge + 32 * kPageBytes}};
+  EXPECT_THAT(PlanCollapse(begun, {kHuge}, kGuestBytes, 24, false), IsEmpty());
+  EXPECT_THAT(PlanCollapse(begun, {kHuge}, kGuestBytes, 24, true), ElementsAre(Whole(41)));
+}
+
+TEST(FaultPacer, IsDueWithNoFaultsOnlyAfterACollapse) {
+  const auto comes_due = [](std::optional<Range> last) {
+    FaultPacer pacer;
+    pacer.Scanned(last);
+    bool due = false;
+    for (int i = 0; i < 100; ++i) due |= pacer.IsDue();
+    return due;
+  };
+  EXPECT_TRUE(comes_due(Whole(1)));
+  EXPECT_FALSE(comes_due(std::nullopt));
+}
+
+TEST(FaultPacer, ForgetsItsBackOffAtAFork) {
+  FaultPacer pacer;
+  for (int i = 0; i < 10; ++i) pacer.Scanned(std::nullopt);
+  EXPECT_FALSE(pacer.IsDue());
+  const Mapping pages = Must(Mapping::Reserve(2 * kHuge));
+  Must(pages.Map({0, pages.size()}, Must(MakeMemfd("test", pages.size())), MAP_PRIVATE));
+  std::fill_n(pages.data(), pages.size(), 'x');
+  FaultPacer forked = pacer;
+  forked.NoteForks(1);
+  EXPECT_TRUE(forked.IsDue());
+  EXPECT_FALSE(pacer.IsDue());
+}
+
 TEST(PlanCollapse, StaysWithinTheMemoryAndTheLimit) {
   EXPECT_THAT(Planned({Whole(62)}, {58, 59, 60, 61}), ElementsAre(62, 63));
   EXPECT_THAT(Planned({Whole(1)}, {2, 3, 4, 5}), ElementsAre(0, 1));
@@ -72,6 +103,24 @@ TEST(PlanCollapse, AWriterThatGoesOnInOrderSeldomWaitsAndHoldsLittleInVain) {
     EXPECT_LE(collapsed.size() * kHuge, 2 * (at + kHuge / 2));
   }
   EXPECT_LE(waits, 7);
+}
+
+TEST(PlanCollapse, SoDoesOneThatGetsItsBlocksFromTheTopDown) {
+  HugePages collapsed;
+  uint64_t waits = 0, begun = 0;
+  for (uint64_t block = kGuestBytes; block > 0; block -= 2 * kHuge) {
+    for (const uint64_t at : {block - 2 * kHuge, block - kHuge}) {
+      ++begun;
+      if (collapsed.contains(at)) continue;
+      const Range written{at, at + (waits++ == 0 ? kHuge / 2 : 32 * kPageBytes)};
+      for (const Range& page : PlanCollapse({written}, collapsed, kGuestBytes, 24)) {
+        collapsed.insert(page.start);
+      }
+      EXPECT_TRUE(collapsed.contains(at)) << at / kHuge;
+      EXPECT_LE(collapsed.size(), 2 * begun);
+    }
+  }
+  EXPECT_LE(waits, 9U);
 }
 
 // A private mapping of a file with pages in it, of which `written` are then overwritten.
