@@ -111,9 +111,6 @@ Result<> Context::RefuseFields(std::initializer_list<const char*> names) const {
   for (const char* name : names) {
     if (!At(body, {name}).empty()) return NotImplemented(name);
   }
-  for (const char* name : {"memory", "autoPauseMemory"}) {
-    if (At(body, {name}) == false) return NotImplemented("keeping only the disk");
-  }
   return {};
 }
 
@@ -169,9 +166,12 @@ Result<SandboxPtr> Context::AwaitReady(const kube::Object& version) const {
   return sandbox;
 }
 
-Result<SandboxPtr> Context::Change(const Sandbox& sandbox, const Json& spec) const {
+Result<SandboxPtr> Context::Change(const Sandbox& sandbox, const Json& spec, bool restart) const {
   if (spec.empty()) return AwaitReady(sandbox);
-  const Json patch{{"metadata", {{"uid", sandbox.uid}}}, {"spec", spec}};
+  Json patch{{"metadata", {{"uid", sandbox.uid}}}, {"spec", spec}};
+  if (restart) {
+    patch["metadata"]["annotations"][kRestartAnnotation] = Cat("e2b-", sandbox.generation);
+  }
   return AwaitReady(kube::Object(TRY(client.Patch({kSandboxes, sandbox.ns, sandbox.name}, patch))));
 }
 

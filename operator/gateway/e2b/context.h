@@ -44,8 +44,10 @@ struct Context {
   bool AwaitCache(const std::function<bool()>& done) const;
   // Until the caches show it Ready as of the version that a write returned.
   Result<SandboxPtr> AwaitReady(const kube::Object& version) const;
-  // Patches its spec, and returns once the change is in force.
-  Result<SandboxPtr> Change(const Sandbox& sandbox, const kube::Json& spec) const;
+  // Patches its spec, and returns once the change is in force. With `restart`, the guest boots
+  // again when it next runs.
+  Result<SandboxPtr> Change(const Sandbox& sandbox, const kube::Json& spec,
+                            bool restart = false) const;
   // Deletes what a failed request made, unless a repeat of it can still find that.
   void DeleteAfterFailure(const kube::Resource& resource, const kube::Json& written) const;
 };

@@ -105,7 +105,9 @@ Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequ
 
 Result<Reply> Create(const Context& context) {
   const Json& body = context.body;
-  TRY(context.RefuseFields({"mcp", "iam", "volumeMounts", "pausedRetentionSeconds"}));
+  TRY(context.RefuseFields({"iam", "volumeMounts", "pausedRetentionSeconds"}));
+  if (At(body, {"autoPauseMemory"}) == false)
+    return NotImplemented("keeping only the disk at a timeout");
   const Json& metadata = At(body, {"metadata"});
   Json sandbox = TRY(NewSandbox(context, metadata, kube::BoolAt(body, {"autoPause"})));
   const std::string from = StringAt(body, {"templateID"});
@@ -151,7 +153,7 @@ Result<Reply> Fork(const Context& context) {
 }
 
 Result<Reply> MakeSnapshot(const Context& context) {
-  TRY(context.RefuseFields({}));
+  if (At(context.body, {"memory"}) == false) return NotImplemented("a snapshot of only the disk");
   const SandboxPtr source = TRY(context.FindSandbox());
   const BranchPtr branch = TRY(SaveSnapshot(context, *source, StringAt(context.body, {"name"})));
   return Reply{201, kube::Serialize(SnapshotView(*branch))};

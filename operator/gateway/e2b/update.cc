@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/control/shape.h"
 #include "operator/gateway/e2b/context.h"
 
 namespace ramet::op::e2b {
@@ -18,6 +19,15 @@ std::string TtlFor(const Sandbox& sandbox, kube::Time end) {
 
 bool IsManaged(const Sandbox& sandbox) { return !sandbox.Label(kManagedLabel).empty(); }
 
+// Whether the client wants only the disk to outlast a pause.
+Result<bool> DropsMemory(const Context& context, const Sandbox& sandbox) {
+  if (kube::At(context.body, {"memory"}) != false) return false;
+  const NodeView node = context.view.NodeWith(sandbox.uid);
+  const auto vm = node ? node->FindVm(sandbox.uid) : nullptr;
+  if (!vm || husk::IsWholeMachine(vm->vm.shape())) return true;
+  return NotImplemented("keeping only the disk of a guest that release 0.1.0 booted");
+}
+
 }  // namespace
 
 Result<Reply> Connect(const Context& context) {
@@ -33,17 +43,17 @@ Result<Reply> Connect(const Context& context) {
   if (due ? *due < end : spec.suspend && IsManaged(*sandbox) && spec.idle_timeout.empty()) {
     change["ttl"] = TtlFor(*sandbox, end);
   }
-  const SandboxPtr ready = TRY(context.Change(*sandbox, change));
+  const bool restart = spec.suspend && TRY(DropsMemory(context, *sandbox));
+  const SandboxPtr ready = TRY(context.Change(*sandbox, change, restart));
   return Reply{spec.suspend ? 201 : 200, kube::Serialize(TRY(Credentials(context, *ready)))};
 }
 
 Result<Reply> Pause(const Context& context) {
-  TRY(context.RefuseFields({}));
   const SandboxPtr sandbox = TRY(context.FindSandbox());
   if (sandbox->spec.suspend) return Error{"the sandbox is paused already", 409};
   Json change{{"suspend", true}};
   if (IsManaged(*sandbox)) change["ttl"] = nullptr;
-  TRY(context.Change(*sandbox, change));
+  TRY(context.Change(*sandbox, change, TRY(DropsMemory(context, *sandbox))));
   return Reply{};
 }
 

@@ -109,8 +109,10 @@ def check_life():
         sandbox.get_info()
     with raises(e2b.SandboxException, "does not exist"):
         Sandbox.create()
-    with raises(e2b.SandboxException, "keeping only the disk is unimplemented"):
-        Sandbox.pause(other.sandbox_id, keep_memory=False)
+    with raises(e2b.SandboxException, "only the disk at a timeout is unimplemented"):
+        Sandbox.create(TEMPLATE, lifecycle={"on_timeout": {"action": "pause", "keep_memory": False}})
+    with raises(e2b.SandboxException, "Failed to start MCP gateway"):
+        Sandbox.create(TEMPLATE, mcp={"absent": {}})
 
 
 def check_sizes_and_metrics():
@@ -120,6 +122,11 @@ def check_sizes_and_metrics():
     assert 0 < sample.mem_used < 600 << 20 < sample.mem_total and 0 < sample.cpu_used_pct <= 100
     assert 0 < sample.disk_used < sample.disk_total <= 4 << 30
     assert sandbox.get_metrics(end=sample.timestamp - datetime.timedelta(minutes=1)) == []
+
+    sandbox.commands.run("touch /on-disk /dev/shm/in-memory", user="root")
+    assert sandbox.pause(keep_memory=False) and not sandbox.is_running()
+    sandbox.connect(request_timeout=600)
+    assert sandbox.files.exists("/on-disk") and not sandbox.files.exists("/dev/shm/in-memory")
 
 
 def check_forks_and_snapshots():
