@@ -2,5 +2,7 @@
 
 import sys
 
-# ipykernel loads this debugger if it can, which is slow. __main__ lifts the ban once it has tried.
-sys.modules["debugpy"] = None  # type: ignore[assignment]
+# ipykernel loads a debugger and a completer if it can, which is slow, and no client asks for them.
+# __main__ lifts the ban once it has tried.
+UNUSED = "debugpy", "jedi"
+sys.modules.update(dict.fromkeys(UNUSED))  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from traitlets.config import Config
 
+from . import UNUSED
 from .formats import Formatter
 from .images import SavedImages
 
@@ -78,7 +79,8 @@ class Application(IPKernelApp):
 
 
 def main() -> None:
-    del sys.modules["debugpy"]
+    for name in UNUSED:
+        del sys.modules[name]
     config = Config()
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "NoColor"
