@@ -48,6 +48,8 @@ class Rig {
   Result<husk::SnapshotRef> Template(int mebibytes);
   // Makes this many dormant VMMs. No more are made while they are being used.
   Result<> MakeDormant(size_t count);
+  // It makes one if none is dormant.
+  Result<std::unique_ptr<husk::MicroVm>> TakeVmm() { return deps_.dormant.Take(); }
   // Each child runs `first` as soon as it can.
   Result<std::vector<Vm>> Start(const husk::SnapshotRef& snapshot, size_t count,
                                 const std::function<Result<>(const Dial&)>& first);

@@ -114,6 +114,11 @@ Result<> MeasureStarts(Rig& rig, int rounds) {
     const std::vector<Vm> vms = TRY(rig.Start(TRY(rig.Template(kGuestMebibytes)), 1, nothing));
     Sample(round == 0 ? "start.cold_ms" : "start.template_ms", MillisSince(start));
   }
+  for (int round = 0; round < 4 * rounds; ++round) {
+    const auto start = Clock::now();
+    const auto vmm = TRY(Metered("spawn", [&] { return rig.TakeVmm(); }));
+    Sample("spawn.dormant_ms", MillisSince(start));
+  }
   return {};
 }
 
