@@ -12,7 +12,7 @@ Result<Node*> Node::Create(const Options& options, const Host& host) {
   TRY(node->Recover());
   node->PublishTemplates();
   Capacity& capacity = node->deps_.capacity;
-  capacity.SetBriefProblem("it is booting a first guest, to check that it can");
+  capacity.SetProblem("it is booting a first guest, to check that it can", /*is_brief=*/true);
   node->self_test_ = Thread(std::bind_front(&Node::AwaitSelfTest, node));
   node->stall_watcher_ = Thread(std::bind_front(&Node::WatchStalls, node));
   capacity.Watch(

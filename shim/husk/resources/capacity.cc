@@ -96,19 +96,13 @@ Capacity::Reservation Capacity::MakeReservation(Share share) {
           }};
 }
 
-void Capacity::SetProblem(std::string problem) {
+void Capacity::SetProblem(std::string problem, bool is_brief) {
   const std::scoped_lock lock(mutex_);
   room_.set_problem(std::move(problem));
-  problem_is_brief_ = false;
+  problem_is_brief_ = is_brief;
   problem_changed_.NotifyAll();
   Publish();
   broadcaster_.AnnounceRoom();
-}
-
-void Capacity::SetBriefProblem(std::string problem) {
-  SetProblem(std::move(problem));
-  const std::scoped_lock lock(mutex_);
-  problem_is_brief_ = true;
 }
 
 void Capacity::SetProcessor(Processor processor) {

@@ -53,9 +53,8 @@ class Capacity {
   Reservation Grant(Share share);
 
   // Says why the node takes no guests. While that isn't empty, Reserve fails with it.
-  void SetProblem(std::string problem);
-  // As that, for one that should be over in seconds. Reserve first waits for the next SetProblem.
-  void SetBriefProblem(std::string problem);
+  // If it should be over in seconds, Reserve first waits for the next.
+  void SetProblem(std::string problem, bool is_brief = false);
   // It is announced with the next change of the problem.
   void SetProcessor(Processor processor);
   NodeCapacity room();
