@@ -17,7 +17,7 @@ struct ForkLimits {
   size_t holes = 16;
   size_t layers = 24;
   // What each child copies ahead of need, and so may hold in vain.
-  uint64_t patch_bytes = 9 * kMiB / 8;
+  uint64_t patch_bytes = 13 * kMiB / 8;
   // What else is copied in the pause.
   uint64_t pause_bytes = 6 * kMiB;
   // Of one layer, before it is compacted.
