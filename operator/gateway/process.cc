@@ -49,6 +49,28 @@ ConnectResult<agent::TerminalSize> ParseSize(const Json& body) {
   return size;
 }
 
+// E2B's SDKs send a whole command line as one argument, and Linux takes at most 128 KiB in each. So
+// a longer one goes in pieces, which the shell joins.
+void SplitLongScript(agent::Argv& argv) {
+  constexpr size_t kMostBytes = (128 << 10) - 1;
+  constexpr std::array<std::string_view, 3> kShell{"/bin/bash", "-l", "-c"};
+  if (argv.args_size() != 4 || argv.args(3).size() <= kMostBytes ||
+      !std::equal(kShell.begin(), kShell.end(), argv.args().begin())) {
+    return;
+  }
+  const std::string script = argv.args(3);
+  std::string joined;
+  argv.add_args(argv.args(0));
+  for (size_t at = 0, count = 0; at < script.size(); at += argv.args().rbegin()->size()) {
+    size_t end = std::min(at + kMostBytes, script.size());
+    // Each piece has to be UTF-8.
+    while ((script[end] & 0xc0) == 0x80) --end;
+    argv.add_args(script.substr(at, end - at));
+    joined += Cat("${", ++count, "}");
+  }
+  argv.set_args(3, Cat("eval \"set --; ", joined, "\""));
+}
+
 ConnectResult<> ParseStart(const Json& body, const std::string& user, agent::Start& start) {
   if (!At(body, {"pty"}).is_null()) *start.mutable_terminal() = TRY(ParseSize(body));
   const Json& process = At(body, {"process"});
@@ -62,6 +84,7 @@ ConnectResult<> ParseStart(const Json& body, const std::string& user, agent::Sta
   if (program.empty()) return Invalid("process.cmd is missing");
   config.mutable_argv()->add_args(std::move(program));
   for (const Json& arg : args) config.mutable_argv()->add_args(TRY(Text(arg, "an argument")));
+  SplitLongScript(*config.mutable_argv());
   for (const auto& [name, value] : envs.items()) {
     if (name.empty() || name.find_first_of("=\0", 0, 2) != std::string::npos) {
       return Invalid(Cat("\"", Printable(name, 64), "\" can't be the name of a variable"));

@@ -198,6 +198,8 @@ def check_commands():
         commands.run("exit 3")
     path = commands.run("echo $PATH", envs={"PATH": "/mine:/usr/bin"}).stdout
     assert path == "/mine:/usr/bin\n"
+    text = "é$x'" * 100_000
+    assert commands.run(f"cat <<'END'\n{text}\nEND\necho $#").stdout == f"{text}\n0\n"
     with raises(e2b.TimeoutException):
         commands.run("sleep 777 & wait", timeout=4)
     eventually(lambda: commands.run("pgrep -cxf 'sleep 777' || true").stdout == "0\n")
