@@ -1,6 +1,8 @@
 // E2B's service process.Process, in Connect's JSON, to and from the agent's protocol.
 #pragma once
 
+#include <optional>
+
 #include "operator/gateway/protocol.h"
 
 namespace ramet::op {

@@ -110,7 +110,9 @@ def check_life():
     with raises(e2b.SandboxException, "does not exist"):
         Sandbox.create()
     with raises(e2b.SandboxException, "only the disk at a timeout is unimplemented"):
-        Sandbox.create(TEMPLATE, lifecycle={"on_timeout": {"action": "pause", "keep_memory": False}})
+        Sandbox.create(
+            TEMPLATE, lifecycle={"on_timeout": {"action": "pause", "keep_memory": False}}
+        )
     with raises(e2b.SandboxException, "Failed to start MCP gateway"):
         Sandbox.create(TEMPLATE, mcp={"absent": {}})
 
