@@ -176,14 +176,19 @@ std::string Ruleset(const AddressPlan& plan, ServicePorts ports) {
     closed += Cat("ip daddr ", range.Format(), " goto refuse\n");
   // Substituted here, since nftables' own variables would outlive the script and can't be defined
   // twice.
-  const std::map<std::string, std::string> values{
-      {"$taps", Cat('"', kTapPrefix, "*\"")}, {"$uplink", Cat('"', kUplink, '"')},
-      {"$range", plan.range.Format()},        {"$slots", plan.taps().Format()},
-      {"$names", plan.names().Format()},      {"$closed", closed},
-      {"$screened", Cat(kScreenMark)},        {"$dns_port", Cat(ports.dns)},
-      {"$proxy_port", Cat(ports.proxy)},      {"$log_refused", log("refused")},
-      {"$log_allowed", log("allowed")}, {"$refused", Cat(kRefusedMark)},
-      {"$public", is_public}};
+  const std::map<std::string, std::string> values{{"$taps", Cat('"', kTapPrefix, "*\"")},
+                                                  {"$uplink", Cat('"', kUplink, '"')},
+                                                  {"$range", plan.range.Format()},
+                                                  {"$slots", plan.taps().Format()},
+                                                  {"$names", plan.names().Format()},
+                                                  {"$closed", closed},
+                                                  {"$screened", Cat(kScreenMark)},
+                                                  {"$dns_port", Cat(ports.dns)},
+                                                  {"$proxy_port", Cat(ports.proxy)},
+                                                  {"$log_refused", log("refused")},
+                                                  {"$log_allowed", log("allowed")},
+                                                  {"$refused", Cat(kRefusedMark)},
+                                                  {"$public", is_public}};
   for (const auto& [name, value] : values) {
     for (size_t at = 0; (at = ruleset.find(name, at)) != std::string::npos;) {
       ruleset.replace(at, name.size(), value);
@@ -223,8 +228,8 @@ Result<std::unique_ptr<Firewall>> Firewall::Create(const NetNamespace& guests,
   std::string script;
   if (firewall->Run(kProbe)) {
     firewall->has_inherited_ = true;
-    for (const char* chain : {"rebuff", "refuse", "explain", "closed", "sources", "egress", "dns", "translate",
-                              "count", "input", "forward", "leave", "disguise"}) {
+    for (const char* chain : {"rebuff", "refuse", "explain", "closed", "sources", "egress", "dns",
+                              "translate", "count", "input", "forward", "leave", "disguise"}) {
       script += EmptyChain(chain);
     }
   }

@@ -28,14 +28,16 @@ std::map<uint64_t, Writes> ByHugePage(const std::vector<Range>& overwritten) {
   return writes;
 }
 
-HugePages Dense(const std::map<uint64_t, Writes>& writes, const HugePages& collapsed, bool goes_on) {
+HugePages Dense(const std::map<uint64_t, Writes>& writes, const HugePages& collapsed,
+                bool goes_on) {
   constexpr uint64_t kContinuationBytes = 32 * kPageBytes;
   HugePages dense;
   for (const auto& [page, written] : writes) {
     const bool has_begun = written.runs == 1 && written.bytes >= kContinuationBytes;
     const uint64_t below = page - kHugePageBytes, above = page + kHugePageBytes;
     const bool adjoins = collapsed.contains(below) || collapsed.contains(above);
-    if (written.bytes >= kHugePageBytes / 2 || (has_begun && (adjoins || goes_on))) dense.insert(page);
+    if (written.bytes >= kHugePageBytes / 2 || (has_begun && (adjoins || goes_on)))
+      dense.insert(page);
     // Linux keeps free memory in blocks of two huge pages, and hands out the lower one first even
     // when it takes the blocks from the top down.
     if (has_begun && !adjoins && page / kHugePageBytes % 2 == 0 &&
