@@ -76,8 +76,9 @@ Result<> ProxyLink::Launch() {
     process_ = TRY(start_({far.get(), dns_.get(), listener_.get(), packet_log_.get()}));
     control_ = std::move(near);
   }
-  for (auto [address, request] : told_) {
-    request.set_wants_reply(address == 0);
+  for (size_t left = told_.size(); auto [address, request] : told_) {
+    // It takes connections from its first reply on.
+    request.set_wants_reply(--left == 0);
     TRY(Deliver(request).In("the proxy did not start; its reason is in the husk's log"));
   }
   return {};

@@ -83,6 +83,7 @@ class Server {
       if (request.list_decisions()) *reply.mutable_decisions() = client->decisions();
     }
     if (!request.wants_reply()) return {};
+    if (accept_from_ == kNoDeadline) accept_from_ = Clock::now();
     *reply.mutable_usage() = Log().usage();
     reply.mutable_usage()->set_connections(connections_.size());
     return SendFrame(control, reply.SerializeAsString(), After(kControlTimeout));
@@ -235,8 +236,9 @@ class Server {
   // By epoll token. A token's upper half is the guest's address, so each guest's are adjacent.
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
   uint32_t accepted_ = 0;
-  // Accepting is paused until then, after the process has run out of descriptors.
-  Deadline accept_from_;
+  // Accepting is paused until then: at first until the husk has named all of its guests, which it
+  // ends by asking for a reply, and later when the process has run out of descriptors.
+  Deadline accept_from_ = kNoDeadline;
   Deadline next_sweep_;
 };
 
