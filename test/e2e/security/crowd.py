@@ -1,4 +1,4 @@
-"""crowd.py ADDRESS UID TOKEN PID
+"""crowd.py ADDRESS UID TOKEN
 
 Runs in the lab's network. Takes the gateway to its limits, and prints what it says there, as JSON.
 """
@@ -9,7 +9,7 @@ import resource
 import struct
 import sys
 
-address, uid, token, pid = sys.argv[1:]
+address, uid, token = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
 
 
@@ -26,7 +26,7 @@ def stream(method, message):
 
 
 def attach(count):
-    connections = [stream("Connect", {"process": {"pid": int(pid)}}) for _ in range(count)]
+    connections = [stream("Connect", {"process": {"pid": pid}}) for _ in range(count)]
     return [connection.getresponse() for connection in connections]
 
 
@@ -41,12 +41,16 @@ def unary(method, body):
 
 said = {"large": unary("List", b" " * (3 << 20) + b"{}")}
 
-streams = attach(200)
+# This stream stays, as one of the crowd: one that is dropped keeps its place until that is noticed.
+sleeper = stream("Start", {"process": {"cmd": "sleep", "args": ["1000"]}}).getresponse()
+pid = next_message(sleeper)["event"]["start"]["pid"]
+
+streams = attach(199)
 command = stream("Start", {"process": {"cmd": "sh", "args": ["-c", "exit 7"]}}).getresponse()
 said["command"] = [next_message(command) for _ in range(2)][-1]["event"]["end"]["exitCode"]
 command.read()
 streams += attach(312)
-said["streams"] = sum("event" in next_message(each) for each in streams)
+said["streams"] = 1 + sum("event" in next_message(each) for each in streams)
 said["surplus"] = next_message(*attach(1))["error"]
 said["meanwhile"] = unary("List", b"{}")["status"]
 print(json.dumps(said))

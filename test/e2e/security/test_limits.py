@@ -9,8 +9,7 @@ from ramet_lab import layout
 
 def test_requests_and_streams_have_limits(ramet):
     sandbox = ramet.start(lab.BUSYBOX)
-    pid = sandbox.exec("sleep", "1000", flags=["--detach"]).stdout.strip()
-    who = sandbox.get()["metadata"]["uid"], sandbox.token(), pid
+    who = sandbox.get()["metadata"]["uid"], sandbox.token()
     crowd = Path(__file__).with_name("crowd.py")
     said = json.loads(lab.net("python3", crowd, f"{layout.HOST_ADDRESS}:8080", *who))
 
