@@ -16,7 +16,7 @@ Outcome OutcomeOf(const husk::Failure& failure, std::string_view image) {
       return failed(Reason::kSourceNotRunning, "The source isn't running", "Check its conditions.");
     case husk::Failure::FREEZE_TIMEOUT:
       return failed(Reason::kFreezeTimeout, "The source's workload didn't freeze in time",
-                    "Nothing was captured; look for processes that are stuck in its kernel.");
+                    "Nothing was captured, and it runs on.");
     case husk::Failure::FORK_POINT_LOST:
       return failed(Reason::kForkPointLost, "The fork point is gone",
                     "It is never taken twice; make a new fork.");

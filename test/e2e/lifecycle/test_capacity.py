@@ -73,7 +73,8 @@ def test_a_guest_that_waits_for_disk_can_be_forked_suspended_or_deleted(ramet, f
             total, free = map(int, lab.node("stat", "-fc", "%b %a", "/data").split())
             assert free > 0.15 * total
         else:
-            lab.wait_for(lambda: "did not freeze" in str(sleeper.status()), "a try to suspend it")
+            tried = sleeper.wait_reason("FreezeTimeout", timeout=120, past=STALLS)
+            assert "the node's disk is full" in tried["message"]
         assert child.condition()["status"] == "False"
     sleeper.wait_reason("Suspended", past=STALLS)
     sleeper.patch(suspend=False)
