@@ -270,11 +270,16 @@ class GrpcHusk final : public husk::HuskControl, public HuskData {
                    const std::function<bool(const changes::Event&)>& take) override {
     grpc::ClientContext context;
     context.set_deadline(ToWallTime(After(kLongCallTimeout)));
-    const auto reader = husk::Comparer::Stub(channel_).Compare(&context, request);
-    for (changes::Event event; reader->Read(&event);) {
-      if (!take(event)) context.TryCancel();
+    const auto stream = husk::Comparer::Stub(channel_).Compare(&context);
+    stream->Write(request);
+    for (changes::Event event; stream->Read(&event);) {
+      if (!take(event)) {
+        context.TryCancel();
+      } else if (event.has_staged()) {
+        stream->Write({});
+      }
     }
-    const grpc::Status status = reader->Finish();
+    const grpc::Status status = stream->Finish();
     return status.ok() ? Result<>() : ComparerError(status, node_);
   }
   Result<std::shared_ptr<const husk::Loan>> Lend(const husk::LendRequest& request) override {

@@ -77,8 +77,11 @@ Result<> RunMerge(Node& node, const CompareRequest& request, const std::vector<T
     return event.has_piece() ? deliver(event.piece()).In(trees[0].name) : take(event);
   }));
   if (!delivery) return {};
+  TRY(delivery->AwaitHelper().In(trees[0].name));
   // The last moment at which a caller that has gone calls it off.
-  TRY(take({}));
+  changes::Event staged;
+  staged.mutable_staged();
+  TRY(take(staged));
   TRY(delivery->Commit(request.query().merge().force()).In(trees[0].name));
   changes::Event merged;
   merged.mutable_merged();

@@ -60,7 +60,6 @@ Result<> Delivery::Send(const agent::Piece& piece) {
 }
 
 Result<> Delivery::Commit(bool force) {
-  TRY(AwaitHelper());
   const Fd agent = TRY(target_->ConnectToAgent());
   agent::Request request;
   request.mutable_commit()->set_id(id_);

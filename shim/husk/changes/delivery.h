@@ -17,13 +17,12 @@ class Delivery {
                                 bool secrets);
 
   Result<> Send(const agent::Piece& piece);
-  // Once the last piece has been sent.
+  // For its next answer. After the last piece, that says that all is staged.
+  Result<> AwaitHelper();
+  // Once all is staged.
   Result<> Commit(bool force);
 
  private:
-  // The next answer, which must be Started.
-  Result<> AwaitHelper();
-
   std::shared_ptr<Guest> target_;
   std::shared_ptr<void> slot_;
   std::string id_;

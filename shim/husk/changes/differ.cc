@@ -95,7 +95,7 @@ Result<> TakeEvents(const changes::Job& job, std::string& pending, const TakeEve
 
 Result<> CheckEvent(const changes::Job& job, const changes::Event& event) {
   const bool writes = job.query().has_merge() && !job.query().merge().dry_run();
-  if (event.has_merged() || (event.has_piece() && !writes) ||
+  if (event.has_staged() || event.has_merged() || (event.has_piece() && !writes) ||
       (event.has_change() && !paths::IsClean(event.change().path())) ||
       (event.has_conflict() && !paths::IsClean(event.conflict().path())) ||
       (event.piece().has_step() && !IsAllowed(job, event.piece().step()))) {

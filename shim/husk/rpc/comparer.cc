@@ -29,14 +29,19 @@ class ComparerService final : public Comparer::Service {
  public:
   explicit ComparerService(Node& node) : node_(node) {}
 
-  grpc::Status Compare(grpc::ServerContext* context, const CompareRequest* request,
-                       grpc::ServerWriter<changes::Event>* writer) override {
-    if (grpc::Status status = Authorize(*context, Validate(*request)); !status.ok()) return status;
+  grpc::Status Compare(grpc::ServerContext* context,
+                       grpc::ServerReaderWriter<changes::Event, CompareRequest>* stream) override {
+    if (grpc::Status status = Authorize(*context); !status.ok()) return status;
+    CompareRequest request;
+    if (!stream->Read(&request)) return grpc::Status::CANCELLED;
+    if (grpc::Status status = Authorize(*context, Validate(request)); !status.ok()) return status;
     const auto take = [&](const changes::Event& event) {
-      return writer->Write(event) ? Result<>() : Fail("the caller has gone");
+      CompareRequest consent;
+      const bool heard = stream->Write(event) && (!event.has_staged() || stream->Read(&consent));
+      return heard ? Result<>() : Fail("the caller has gone");
     };
-    return InTurn(comparisons_, request->sides(0),
-                  [&] { return husk::Compare(node_, *request, take); });
+    return InTurn(comparisons_, request.sides(0),
+                  [&] { return husk::Compare(node_, request, take); });
   }
 
   grpc::Status Lend(grpc::ServerContext* context, const LendRequest* request,

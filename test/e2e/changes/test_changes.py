@@ -208,8 +208,13 @@ def test_volumes_are_merged_and_a_full_one_leaves_the_target_as_it_was(ramet):
     ramet.kubectl("delete", "branch", *undo_branches(parent))
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("victim", ["client", "helper", "operator", "husk"])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "client",
+        *(pytest.param(each, marks=pytest.mark.soak) for each in ("helper", "operator", "husk")),
+    ],
+)
 def test_a_merge_that_is_killed_leaves_the_target_as_it_was(ramet, parent, victim):
     fork = parent.fork()
     fork.sh("cd /work; echo more >>shared; rm doomed; dd if=/dev/zero of=zz bs=1M count=12")

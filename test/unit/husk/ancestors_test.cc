@@ -131,6 +131,11 @@ TEST(Differs, CanWriteOnlyWithinTheChosenPaths) {
   EXPECT_FALSE(allows("/", "srv/apple", 0, S_IFREG));
   EXPECT_FALSE(allows("/", "srv/app/../../etc/passwd", 0, S_IFREG));
   EXPECT_FALSE(allows("/srv/app/link", "passwd", 0, S_IFREG));
+  changes::Event staged, merged;
+  staged.mutable_staged();
+  merged.mutable_merged();
+  EXPECT_FALSE(CheckEvent(job, staged));
+  EXPECT_FALSE(CheckEvent(job, merged));
   job.mutable_query()->mutable_merge()->set_dry_run(true);
   EXPECT_FALSE(allows("/", "srv/app/a", 0, S_IFREG));
 }
