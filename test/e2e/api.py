@@ -34,8 +34,9 @@ def collection(namespace: str, kind: str) -> str:
 
 
 @functools.cache
-def _tls(as_admin: bool) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=pki.ADMIN / "ca.crt")
+def _tls(authority: str, as_admin: bool) -> ssl.SSLContext:
+    """One run can start several labs in turn, and each has its own authority."""
+    context = ssl.create_default_context(cadata=authority)
     if as_admin:
         context.load_cert_chain(pki.ADMIN / "tls.crt", pki.ADMIN / "tls.key")
     return context
@@ -52,7 +53,8 @@ def request(
     sent = {"Content-Type": _CONTENT_TYPES.get(method, "application/json"), **(headers or {})}
     if token:
         sent["Authorization"] = f"Bearer {token}"
-    connection = http.client.HTTPSConnection(address, context=_tls(not token), timeout=3600)
+    context = _tls((pki.ADMIN / "ca.crt").read_text(), not token)
+    connection = http.client.HTTPSConnection(address, context=context, timeout=3600)
     with contextlib.closing(connection):
         connection.request(method, path, None if body is None else json.dumps(body), sent)
         yield connection.getresponse()
