@@ -63,6 +63,13 @@ def test_nor_does_a_kill_for_long(place):
 
 
 @contextlib.contextmanager
+def full_disk():
+    with lab.full_disk(free_percent=10):
+        lab.wait_for(lambda: lab.metric("ramet_disk_room_bytes") < 0, "the husk to notice")
+        yield
+
+
+@contextlib.contextmanager
 def clock_ahead():
     try:
         lab.node("date", "-s", "+90 seconds")
@@ -85,7 +92,7 @@ def no_firewall():
 @pytest.mark.parametrize(
     ("fault", "step", "cause", "fix"),
     [
-        (lambda: lab.full_disk(free_percent=10), "start", "too little free disk", "free its"),
+        (full_disk, "start", "too little free disk", "free its"),
         (lambda: lab.cordon("node-1"), "start", "cordoned", "Uncordon"),
         (clock_ahead, "clock", "ahead of the API server's", "NTP"),
         (no_firewall, "default deny", "with no rules reached", "nftables"),
