@@ -88,7 +88,9 @@ class Chaos:
             ("Branch", MOST_BRANCHES) if action == "branch" else ("Sandbox", MOST_SANDBOXES)
         )
         if action != "suspend" and len(self.of(kind)) >= most:
-            victim = self.pick(kind, lambda each: "Stalled" in conditions(each))
+            victim = self.pick(
+                kind, lambda each: "Stalled" in conditions(each) and not self.is_source(each)
+            )
             victim = victim or self.pick(kind, lambda each: not self.is_source(each))
             if victim and victim.name in self.saved:
                 victim.wait_reason("Saved", past=["BranchLost"])
