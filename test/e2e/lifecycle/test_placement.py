@@ -49,6 +49,22 @@ def test_a_namespace_has_limits(ramet):
     fork.wait_ready()
 
 
+@pytest.mark.last
+def test_growth_waits_for_its_quota_and_its_node_while_the_sandbox_runs_on(ramet):
+    sandbox = ramet.start(lab.BUSYBOX, resources={"memory": "256Mi"})
+
+    def waits_for(reason):
+        lab.wait_for(lambda: sandbox.condition("ResizePending").get("reason") == reason, reason)
+        assert sandbox.condition()["status"] == "True" and sandbox.sh("echo runs") == "runs"
+
+    with lab.full_memory():
+        with limit(ramet, memory="500Mi"):
+            sandbox.patch(resources={"memory": "512Mi"})
+            waits_for("QuotaExceeded")
+        waits_for("NoCapacity")
+    lab.wait_for(lambda: sandbox.status()["resources"]["memory"] == "512Mi", "it to grow")
+
+
 def test_a_dead_node_whose_address_was_reused_costs_the_live_one_nothing(ramet):
     sandbox = ramet.start(lab.BUSYBOX)
     sandbox.sh("echo kept >/run/value")
