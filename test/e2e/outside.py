@@ -7,8 +7,8 @@ from pathlib import Path
 
 import lab
 
-# On which network/servers.py echoes.
-PORT, OTHER_PORT = 7101, 7102
+# On which network/servers.py echoes. On the last it speaks first.
+PORT, OTHER_PORT, GREETING_PORT = 7101, 7102, 7109
 
 
 @contextlib.contextmanager

@@ -38,6 +38,37 @@ def reach(host, port, data=b"hello\n"):
     return outcome(visit)
 
 
+def reach_in_pieces(host, port, data):
+    def visit():
+        with connect(host, port) as connection:
+            connection.setsockopt(socket.SOL_TCP, socket.TCP_NODELAY, 1)
+            for piece in data[:3], data[3:60], data[60:]:
+                time.sleep(0.1)
+                connection.sendall(piece)
+            assert connection.makefile("rb").read(len(data)) == data
+
+    return outcome(visit)
+
+
+def look_up(name, kind, transport):
+    """The reply's code, how many answers it has, and its bytes in hex."""
+    with open("/etc/resolv.conf") as file:
+        server = next(line.split()[1] for line in file if line.startswith("nameserver"))
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    query = b"id\1\0\0\1\0\0\0\0\0\0" + labels + bytes([0, 0, kind, 0, 1])
+    with socket.socket(type=transport) as connection:
+        connection.settimeout(30)
+        connection.connect((server, 53))
+        if transport == socket.SOCK_STREAM:
+            connection.sendall(len(query).to_bytes(2, "big") + query)
+            replies = connection.makefile("rb")
+            reply = replies.read(int.from_bytes(replies.read(2), "big"))
+        else:
+            connection.send(query)
+            reply = connection.recv(512)
+    return reply[3] & 15, reply[7], reply.hex()
+
+
 def ask(server, port, host):
     with connect(server, port) as connection:
         connection.sendall(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
@@ -119,6 +150,19 @@ def churn(host, port, count):
         else:
             connection.close()
     return count
+
+
+def hoard(host, port, count):
+    """Keeps up to that many more connections, and returns whether it got them all."""
+    address = socket.gethostbyname(host)
+
+    def take():
+        for _ in range(count):
+            connection = connect(address, port)
+            exchange(connection)
+            kept.append(connection)
+
+    return outcome(take) == "ok"
 
 
 def vanish():

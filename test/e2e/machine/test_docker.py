@@ -4,13 +4,14 @@ import pytest
 import yaml
 
 import lab
+from outside import GREETING_PORT, outside_world
 from ramet_lab import layout
 from sandboxes import each
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
 
 
-def test_docker_runs_an_imported_image_behind_nat(ramet, machine_image):
+def test_docker_runs_an_imported_image_behind_nat(ramet, machine_image, tmp_path):
     sandbox = ramet.start(
         machine_image,
         command=["dockerd"],
@@ -28,6 +29,12 @@ def test_docker_runs_an_imported_image_behind_nat(ramet, machine_image):
             "socat", f"TCP-LISTEN:{port},bind=198.51.100.1,reuseaddr", "EXEC:echo hello"
         ):
             assert child.exec(*run, "nc", "198.51.100.1", str(port), check=False).stdout == answer
+
+    child.patch(network={"egress": [{"host": "api.test", "ports": [GREETING_PORT]}]})
+    with outside_world({layout.DNS_SERVER: {"api.test": "198.51.100.12"}}, tmp_path / "log"):
+        listen = '/bin/busybox sleep 20 | /bin/busybox nc "$0" "$1"'
+        heard = child.wait_ready().exec(*run, "sh", "-c", listen, "api.test", str(GREETING_PORT))
+        assert heard.stdout == "welcome\n"
 
 
 def sql(sandbox, statement):

@@ -1,7 +1,7 @@
 """Runs in the lab's network namespace, as the world outside the node.
 
-On every address there it echoes TCP on two ports and takes UDP on the first, and it is the husk's
-DNS servers. It prints a line of JSON for everything that reaches it.
+On every address there it echoes TCP on two ports and takes UDP on the first. On a third it speaks
+first. It is also the husk's DNS servers. It prints a line of JSON for everything that reaches it.
 """
 
 import asyncio
@@ -10,7 +10,8 @@ import json
 import socket
 import sys
 
-PORT, OTHER_PORT = 7101, 7102
+PORT, OTHER_PORT, GREETING_PORT = 7101, 7102, 7109
+A, CNAME, TXT = b"\0\1", b"\0\5", b"\0\x10"
 numbers = itertools.count()
 
 
@@ -32,8 +33,29 @@ async def echo(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
     writer.close()
 
 
+async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    writer.write(b"welcome\n")
+    await echo(reader, writer)
+
+
 def take_datagram(server: socket.socket) -> None:
     report("datagram", text=server.recv(512).decode("latin-1"))
+
+
+def records(name: str, kind: bytes, names: dict[str, str]) -> list[bytes]:
+    """A name that stands for another is an alias. Each has one text, which is itself."""
+
+    def encoded(text: str) -> bytes:
+        return b"".join(bytes([len(label)]) + label.encode() for label in text.split(".")) + b"\0"
+
+    def record(kind: bytes, data: bytes) -> bytes:
+        return encoded(name) + kind + b"\0\1\0\0\0\0" + len(data).to_bytes(2, "big") + data
+
+    if kind == TXT:
+        return [record(TXT, bytes([len(name)]) + name.encode())]
+    if names[name] in names:
+        return [record(CNAME, encoded(names[name])), *records(names[name], kind, names)]
+    return [record(A, socket.inet_aton(names[name]))]
 
 
 def answer_query(server: socket.socket, names: dict[str, str]) -> None:
@@ -46,8 +68,9 @@ def answer_query(server: socket.socket, names: dict[str, str]) -> None:
     report("query", name=name)
     question = query[12 : at + 5]
     if name in names:
-        record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(names[name])
-        server.sendto(query[:2] + b"\x81\x80\0\1\0\1\0\0\0\0" + question + record, peer)
+        found = records(name, question[-4:-2], names)
+        header = b"\x81\x80\0\1\0" + bytes([len(found)]) + b"\0\0\0\0"
+        server.sendto(query[:2] + header + question + b"".join(found), peer)
     else:
         server.sendto(query[:2] + b"\x81\x83\0\1\0\0\0\0\0\0" + question, peer)
 
@@ -67,6 +90,7 @@ async def serve(zones: dict[str, dict[str, str]]) -> None:
     datagrams = udp_server("", PORT)
     loop.add_reader(datagrams, take_datagram, datagrams)
     servers = [await asyncio.start_server(echo, "0.0.0.0", port) for port in (PORT, OTHER_PORT)]
+    servers.append(await asyncio.start_server(greet, "0.0.0.0", GREETING_PORT))
     report("ready")
     await servers[0].serve_forever()
 

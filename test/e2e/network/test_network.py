@@ -6,6 +6,7 @@ All traffic goes to servers.py, in the lab's own network namespace, or to the la
 import contextlib
 import json
 import re
+import socket
 import ssl
 from collections import defaultdict
 
@@ -13,7 +14,7 @@ import pytest
 
 import api
 import lab
-from outside import OTHER_PORT, PORT, outside_world
+from outside import GREETING_PORT, OTHER_PORT, PORT, outside_world
 from ramet_lab import layout
 from sandboxes import GUEST_PROGRAMS, Sandbox
 
@@ -26,6 +27,9 @@ NAMES = {
     "a.wild.test": NAMED,
     "wild.test": NAMED,
     "unlisted.test": UNLISTED,
+    "alias.wild.test": "middle.test",
+    "middle.test": "wild.test",
+    "sly.wild.test": "cluster.wild.test",
     "node.wild.test": NODE,
     "cluster.wild.test": IN_CLUSTER,
     "blocked.wild.test": BLOCKED,
@@ -132,6 +136,25 @@ def client_hello(name):
     with contextlib.suppress(ssl.SSLWantReadError):
         context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
     return sent.read()
+
+
+def test_a_hello_may_come_in_pieces_or_name_nothing_and_a_server_may_speak_first(fork):
+    child = fork(network={"egress": [{"host": "api.test", "ports": [PORT, GREETING_PORT]}]})
+    for name, expected in ("api.test", OK), (None, OK), ("unlisted.test", RESET):
+        hello = client_hello(name)
+        assert child.evaluate(f"reach_in_pieces('api.test', {PORT}, {hello!r})") == expected
+    greeting = child.evaluate(f"connect('api.test', {GREETING_PORT}).makefile().readline()")
+    assert greeting == "welcome\n"
+
+
+def test_names_resolve_through_aliases_for_any_type_and_over_tcp(source):
+    assert_reaches(source, {("alias.wild.test", PORT): OK, ("sly.wild.test", PORT): NO_NAME})
+    for transport in socket.SOCK_DGRAM, socket.SOCK_STREAM:
+        a, aaaa, txt = source.evaluate(
+            f"[look_up('api.test', kind, {transport:d}) for kind in (1, 28, 16)]"
+        )
+        assert [a[:2], aaaa[:2], txt[:2]] == [[0, 1], [0, 0], [0, 1]]
+        assert bytes.fromhex(txt[2]).endswith(b"api.test")
 
 
 def test_a_listed_name_leads_to_no_other_host(source, seen):
@@ -289,6 +312,17 @@ def test_20000_connections_some_of_them_forgotten_leave_the_proxy_as_it_began(fo
     lab.wait_for(lambda: lab.metric("ramet_proxy_connections") == 0, "their slots", 300)
     assert descriptors() == before
     assert_reaches(child, {("api.test", PORT): OK})
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_a_guest_that_takes_all_of_its_connections_takes_none_of_anothers(source, fork):
+    child = fork()
+    child.evaluate("import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (16384, 16384))")
+    assert not all(child.evaluate(f"hoard('api.test', {PORT}, 500)") for _ in range(20))
+    assert child.evaluate("len(kept)") >= 4000
+    assert child.evaluate(f"reach('api.test', {PORT})") != OK
+    assert_reaches(source, {("api.test", PORT): OK})
 
 
 def test_metadata_addresses_are_closed_as_a_blocked_range_is(source):
