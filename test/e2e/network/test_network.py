@@ -12,77 +12,25 @@ from collections import defaultdict
 
 import pytest
 
-import api
 import lab
-from outside import GREETING_PORT, OTHER_PORT, PORT, outside_world
+from egress import (
+    AMONG_GUESTS,
+    BLOCKED,
+    IN_CLUSTER,
+    LISTED,
+    NAMED,
+    NO_NAME,
+    NODE,
+    NODE_PORT,
+    OK,
+    REFUSED,
+    RESET,
+    UNLISTED,
+    assert_reaches,
+)
+from outside import GREETING_PORT, OTHER_PORT, PORT
 from ramet_lab import layout
 from sandboxes import GUEST_PROGRAMS, Sandbox
-
-LISTED, NAMED, UNLISTED = "198.51.100.11", "198.51.100.12", "198.51.100.13"
-IN_CLUSTER, BLOCKED = "10.78.0.11", "203.0.113.11"
-NODE, NODE_PORT = layout.ALL_NODES[0].address, 9464
-CLUSTER_DNS, SERVICE, SERVICE_NAME = "10.78.0.53", "10.96.0.77", "db.e2e.svc.cluster.local"
-NAMES = {
-    "api.test": NAMED,
-    "a.wild.test": NAMED,
-    "wild.test": NAMED,
-    "unlisted.test": UNLISTED,
-    "alias.wild.test": "middle.test",
-    "middle.test": "wild.test",
-    "sly.wild.test": "cluster.wild.test",
-    "node.wild.test": NODE,
-    "cluster.wild.test": IN_CLUSTER,
-    "blocked.wild.test": BLOCKED,
-}
-RULES = [
-    {"cidr": f"{LISTED}/32", "ports": [PORT]},
-    {"host": "api.test", "ports": [PORT]},
-    {"host": "*.wild.test", "ports": [PORT]},
-]
-AMONG_GUESTS = "nsenter", "--net=/run/ramet/netns"
-OK, REFUSED, RESET, NO_NAME = "ok", "ECONNREFUSED", "ECONNRESET", "no such name"
-
-
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
-    path = tmp_path_factory.mktemp("network") / "servers.log"
-    with outside_world({layout.DNS_SERVER: NAMES, CLUSTER_DNS: {SERVICE_NAME: SERVICE}}, path):
-        yield path
-
-
-@pytest.fixture
-def seen(log):
-    """Lists the events of one kind that the servers have had during this test."""
-    start = log.stat().st_size
-
-    def events(kind):
-        lines = log.read_text()[start:].split("\n")[:-1]
-        return [event for event in map(json.loads, lines) if event["kind"] == kind]
-
-    return events
-
-
-@pytest.fixture(scope="module")
-def source(module_ramet, log):
-    source = module_ramet.start_interpreter(network={"egress": RULES})
-    source.evaluate((GUEST_PROGRAMS / "network.py").read_text())
-    return source
-
-
-@pytest.fixture
-def fork(ramet, source):
-    """Forks the source for the length of one test."""
-
-    def make(**spec):
-        name = ramet.new_name("sandbox", "fork")
-        return ramet.sandbox(name, source={"fromSandbox": {"name": source.name}}, **spec)
-
-    return make
-
-
-def assert_reaches(sandbox, expected):
-    outcomes = sandbox.evaluate(f"[reach(*target) for target in {list(expected)}]")
-    assert dict(zip(expected, outcomes, strict=True)) == expected
 
 
 def streams(seen):
@@ -133,6 +81,7 @@ def test_a_refused_http_request_is_told_why(source, seen):
 def client_hello(name):
     sent = ssl.MemoryBIO()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
     with contextlib.suppress(ssl.SSLWantReadError):
         context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
     return sent.read()
@@ -241,63 +190,6 @@ def test_one_rule_opens_the_internet_but_for_what_is_denied(ramet, source, seen)
     lab.wait_for(lambda: child.evaluate(f"reach({LISTED!r}, {PORT})") == OK, "the limit to go")
 
 
-def test_a_flush_of_the_nodes_rules_lets_nothing_out(source, seen):
-    source.evaluate(f"in_background(pester, {UNLISTED!r}, {PORT})")
-    lab.node("sh", "-ec", "for i in 1 2 3 4 5; do nft flush ruleset; done")
-    assert source.evaluate("pestering = False\nlen(pestered)") > 10
-    lab.wait_for(lambda: "ramet" in lab.node("nft", "list", "tables"), "the node's table")
-    assert_reaches(source, {(LISTED, PORT): OK})
-    assert seen("datagram") == []
-
-
-# What kube-proxy does in IPVS mode, for the cluster's DNS and for one Service.
-IPVS = f"""
-ip link add kube-ipvs0 type dummy
-for address in 10.96.0.10 {SERVICE}; do ip address add $address/32 dev kube-ipvs0; done
-ipvsadm -R <<END
--A -u 10.96.0.10:53
--a -u 10.96.0.10:53 -r {CLUSTER_DNS}:53 -m
--A -t {SERVICE}:5432
--a -t {SERVICE}:5432 -r {IN_CLUSTER}:{PORT} -m
-END
-echo 1 >/proc/sys/net/ipv4/vs/conntrack
-nft 'table ip ipvs {{ chain c {{ type nat hook postrouting priority srcnat
-  ip saddr {layout.SERVICE_CIDR} masquerade; }}; }}'
-"""
-
-
-def test_a_service_is_reached_by_name_and_by_address_under_ipvs(fork):
-    dns = {
-        "metadata": {"name": "kube-dns", "labels": {"k8s-app": "kube-dns"}},
-        "spec": {"clusterIP": "10.96.0.10", "ports": [{"port": 53, "protocol": "UDP"}]},
-    }
-    services = "/api/v1/namespaces/kube-system/services"
-    try:
-        lab.node("sh", "-ec", IPVS)
-        api.call("POST", services, dns)
-        child = fork(network={"egress": [{"cidr": f"{SERVICE}/32"}, {"host": SERVICE_NAME}]})
-        expected = {(SERVICE_NAME, 5432): OK, (SERVICE, 5432): OK, (SERVICE, NODE_PORT): REFUSED}
-        assert_reaches(child, expected)
-        assert child.evaluate(f"reach({SERVICE_NAME!r}, {NODE_PORT})") == RESET
-    finally:
-        api.call("DELETE", f"{services}/kube-dns", allow=404)
-        lab.node("sh", "-c", "ipvsadm -C; ip link del kube-ipvs0; nft delete table ip ipvs")
-
-
-def test_the_doctor_names_a_clash_of_ranges():
-    def diagnosis():
-        return lab.run("kubectl", "ramet", "doctor", check=False).stdout
-
-    node = {"metadata": {"name": "clashing"}, "spec": {"podCIDRs": ["100.127.9.0/24"]}}
-    try:
-        api.call("POST", "/api/v1/nodes", node)
-        lab.wait_for(lambda: "overlaps the cluster's 100.127.9.0/24" in diagnosis(), "the clash")
-        assert "100.127." not in lab.node("ip", "route", "show", "table", "all")
-    finally:
-        api.call("DELETE", "/api/v1/nodes/clashing", allow=404)
-    lab.wait_for(lambda: "overlaps" not in diagnosis(), "it to go")
-
-
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
 def test_20000_connections_some_of_them_forgotten_leave_the_proxy_as_it_began(fork):
@@ -386,20 +278,3 @@ def test_the_sources_streams_are_unbroken_across_20_forks(source, fork, seen):
     for *lines, _ in streams(seen)[:2]:
         assert lines == [f"{source.name} {number}" for number in range(len(lines))]
     assert len(streams(seen)) == 2 + 20 * 2
-
-
-@pytest.mark.last
-def test_without_a_husk_rules_hold_and_nothing_gets_out_by_name(source, seen):
-    source.evaluate(f"""
-held = connect({LISTED!r}, {PORT})
-hosts = [socket.gethostbyname("api.test"), {LISTED!r}, {NAMED!r}]
-in_background(poll, [(host, {PORT}) for host in hosts])
-""")
-    lab.restart("husk")
-    lab.wait_for(lambda: source.evaluate("polls[-1][0]") == OK, "the new husk's proxy")
-    polls, held = source.evaluate("polling = False\npolls, outcome(exchange, held)")
-
-    by_name, by_cidr, around_the_proxy = map(set, zip(*polls, strict=True))
-    assert REFUSED in by_name
-    assert (by_cidr, around_the_proxy, held) == ({OK}, {REFUSED}, OK)
-    assert_reaches(source, {("api.test", PORT): OK, ("a.wild.test", PORT): OK})
