@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import lab
+from made_images import push_privately
 from ramet_lab import layout
 from sandboxes import Namespace
 
@@ -123,9 +124,7 @@ def test_a_private_image_is_only_its_namespaces_and_outlasts_its_registry(
 ):
     pull_secrets, _ = private_registry
     image = f"{layout.SPARE_REGISTRY}/team/private"
-    copy = ["skopeo", "copy", "--src-tls-verify=false", "--dest-tls-verify=false"]
-    copy += ["--dest-creds=ramet:open sesame", f"docker://{lab.BUSYBOX}", f"docker://{image}"]
-    lab.wait_for(lambda: lab.net(*copy), "the registry")
+    push_privately(image)
     digest = ramet.start(image, imagePullSecrets=pull_secrets).status()["imageDigest"]
 
     other = Namespace("other")

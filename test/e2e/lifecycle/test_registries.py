@@ -7,14 +7,9 @@ import pytest
 
 import api
 import lab
+from made_images import push_privately
 from ramet_lab import layout, pki
 from sandboxes import Namespace
-
-
-def push_busybox(image):
-    copy = ["skopeo", "copy", "--src-tls-verify=false", "--dest-tls-verify=false"]
-    copy += ["--dest-creds=ramet:open sesame", f"docker://{lab.BUSYBOX}", f"docker://{image}"]
-    lab.wait_for(lambda: lab.net(*copy), "the registry")
 
 
 @pytest.fixture
@@ -37,7 +32,7 @@ def give_account(ramet):
 
 def test_the_accounts_logins_serve_only_its_namespace(ramet, private_registry_server, give_account):
     image, log = f"{layout.SPARE_REGISTRY}/team/account", private_registry_server[1]
-    push_busybox(image)
+    push_privately(image)
     give_account("stale", "open sesame")
     ramet.start(image)
 
@@ -80,5 +75,5 @@ def test_a_mirror_with_its_own_authority_takes_the_nodes_login(
     ]
     program = layout.CACHE / "registry/usr/bin/docker-registry"
     with lab.server(program, "serve", tmp_path / "mirror"), lab.husk_flags(" ".join(flags)):
-        push_busybox(f"{mirror}/cache/team/app")
+        push_privately(f"{mirror}/cache/team/app")
         assert ramet.start("origin.invalid/team/app").sh("echo up") == "up"
