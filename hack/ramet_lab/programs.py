@@ -106,11 +106,12 @@ def restart_operator() -> None:
     shutil.copy(build_directory() / "bin/ramet-operator", program)
     gateway = f"{HOST_ADDRESS}:{_GATEWAY_PORT}"
     crash_at = os.environ.get("RAMET_CRASH_AT")
+    flags = os.environ.get("RAMET_OPERATOR_FLAGS", "")
     _OPERATOR.start(
-        inside(*operator_command(program, _GATEWAY_PORT)),
+        inside(*operator_command(program, _GATEWAY_PORT), *shlex.split(flags)),
         env={"RAMET_CRASH_AT": crash_at} if crash_at else None,
     )
-    _version_file("operator").write_text(version + (crash_at or ""))
+    _version_file("operator").write_text(version + flags + (crash_at or ""))
     _OPERATOR.wait_until(lambda: listening(gateway) or bool(crash_at and not _OPERATOR.pid()))
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import lab
 import sdks
+from made_images import push_privately
 from ramet_lab import layout
 from sandboxes import Namespace, Pool, Sandbox
 from sdks import CLIENTS, SCRIPTS, TEMPLATE, make_key
@@ -35,6 +36,16 @@ def client(ramet, key):
 )
 def test_python(client, case):
     assert client("python", "-B", SCRIPTS / "e2b_calls.py", case) == "passed\n"
+
+
+@pytest.mark.usefixtures("private_registry_server")
+def test_a_private_image_needs_its_login_and_keeps_its_path(client):
+    image = f"{layout.SPARE_REGISTRY}/team/postgres"
+    push_privately(image, lab.POSTGRES)
+    shown = client("python", "-B", SCRIPTS / "e2b_private_image.py", image)
+    refusal, found = shown.splitlines()
+    assert "unauthorized" in refusal and "a guess" not in refusal
+    assert found == "/usr/lib/postgresql/15/bin/initdb"
 
 
 def test_javascript(client, tmp_path):

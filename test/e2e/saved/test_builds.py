@@ -1,11 +1,15 @@
 """Templates, built by `kubectl ramet build` and from manifests."""
 
+import datetime
 import os
 
 import pytest
 
+import api
 import lab
-from sandboxes import Object, Sandbox, manifest
+from made_images import push_privately
+from ramet_lab import layout
+from sandboxes import Branch, Object, Sandbox, manifest
 
 DOCKERFILE = f"""
 FROM {lab.BUSYBOX}
@@ -91,3 +95,73 @@ def test_a_step_outlasts_the_operator_and_runs_once(ramet):
         ramet.new_name("sandbox", "two"), source={"fromBuild": {"name": "patient"}}, replicas=2
     )
     assert Sandbox(ramet, f"{group.name}-1").sh("cat /count") == "ran"
+
+
+def test_a_build_pulls_with_its_secret_and_its_uploads_have_a_bound(
+    ramet, private_registry, tmp_path
+):
+    image, context = f"{layout.SPARE_REGISTRY}/team/base", tmp_path / "context"
+    push_privately(image)
+    context.mkdir()
+    (context / "Dockerfile").write_text(f"FROM {image}\nCOPY page /\n")
+    (context / "page").write_text(str(tmp_path))
+    build = ["build", "private", context, f"--pull-secret={private_registry[0][0]['name']}"]
+    folder = f"/data/state/uploads/{ramet.name}"
+
+    for others in "seq 4097 | xargs touch", "truncate -s 32G large":
+        lab.node("sh", "-ec", f'rm -rf "$0"; mkdir -p "$0"; cd "$0"; {others}', folder)
+        refused = ramet.cli(*build, check=False)
+        assert refused.returncode == 1 and "have reached 32768 MiB or 4096 files" in refused.stderr
+    lab.node("touch", "-d", "1 hour ago", f"{folder}/large")
+    ramet.cli(*build)
+    assert "large" not in lab.node("ls", folder)
+    made = ramet.sandbox(
+        ramet.new_name("sandbox", "made"), source={"fromBuild": {"name": "private"}}
+    )
+    assert made.sh("cat /page") == str(tmp_path)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_an_upload_of_over_8_gib_is_refused_and_leaves_nothing(ramet, tmp_path):
+    ramet.apply(manifest("greedy", {}) | {"kind": "TemplateBuild"})
+    build = Build(ramet, "greedy")
+    lab.wait_for(lambda: build.get().get("status", {}).get("tokenSecretName"), "its token")
+    with (tmp_path / "large").open("w") as file:
+        file.truncate((8 << 30) + 1)
+    url = f"http://{layout.HOST_ADDRESS}:8080/uploads/large?build={build.get()['metadata']['uid']}"
+    send = ["curl", "-s", "--noproxy", "*", f"-HX-Access-Token: {build.token()}", "-T"]
+    assert "at most 8192 MiB" in lab.net(*send, tmp_path / "large", url, timeout=3500)
+    assert lab.node("find", "/data/state/uploads", "-size", "+1G") == ""
+
+
+def test_the_cache_goes_by_age_and_then_by_size_but_a_result_stays(ramet):
+    def cached():
+        return {
+            each["metadata"]["name"]
+            for each in ramet.items("branch", "labelSelector=ramet.dev/build-step")
+        }
+
+    steps = [{"run": ["sh", "-c", f"echo {word} >>/steps"]} for word in ("old", "idle", "last")]
+    spec = {"source": {"image": lab.BUSYBOX}, "steps": steps}
+    ramet.apply(manifest("aging", spec) | {"kind": "TemplateBuild"})
+    result = Build(ramet, "aging").wait_ready().status()["branch"]
+    old, idle = (Branch(ramet, name) for name in sorted(cached() - {result}))
+    folders = old.folder(), idle.folder()
+    for name, hours in (old.name, 8 * 24), (idle.name, 1), (result, 8 * 24):
+        used = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=hours)
+        annotations = {"ramet.dev/build-used": f"{used:%FT%TZ}"}
+        path = f"{api.collection(ramet.name, 'branch')}/{name}"
+        api.call("PATCH", path, {"metadata": {"annotations": annotations}})
+
+    # A new operator looks at once, and not only every ten minutes.
+    lab.restart("operator")
+    lab.wait_for(lambda: cached() == {idle.name, result}, "the old step to go")
+    try:
+        lab.restart("operator", RAMET_OPERATOR_FLAGS="--build-cache-size=1Ki")
+        lab.wait_for(lambda: cached() == {result}, "the step that is over the size to go")
+    finally:
+        lab.restart("operator")
+    assert lab.node("ls", "-d", *folders, check=False) == ""
+    made = ramet.sandbox(ramet.new_name("sandbox", "made"), source={"fromBuild": {"name": "aging"}})
+    assert made.sh("cat /steps").split() == ["old", "idle", "last"]
