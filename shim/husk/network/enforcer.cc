@@ -1,6 +1,7 @@
 #include "shim/husk/network/enforcer.h"
 
 #include "lib/base/log.h"
+#include "shim/husk/network/challenge.h"
 #include "shim/husk/network/netfilter.h"
 
 namespace ramet::husk {
@@ -69,20 +70,29 @@ Result<> Enforcer::Forget(Address address) {
   return firewall_.Set(address, "");
 }
 
+void Enforcer::Recheck() {
+  const std::scoped_lock lock(mutex_);
+  in_force_ = false;
+}
+
 // New rules stop what a guest sends. Deleting the conntrack entries stops what is sent to it, and
-// has its next packet reset.
+// has its next packet reset, which a challenge then draws from it.
 Result<> Enforcer::CutFlows(const Policies& policies, const proxy::Reply& reply) const {
   if (policies.empty()) return {};
   std::set<std::pair<Address, Address>> withdrawn;
   for (const auto& route : reply.withdrawn()) withdrawn.emplace(route.guest(), route.server());
   const Cidr own = plan()->range;
   const auto inside = TRY(namespace_.Enter());
-  return DeleteFlows([&](const Flow& flow) {
+  std::vector<Flow> cut;
+  TRY(DeleteFlows([&](const Flow& flow) {
     const auto policy = policies.find(flow.source);
     if (policy == policies.end() || own.Contains(flow.destination)) return false;
-    return withdrawn.contains({flow.source, flow.destination}) ||
-           !policy->second.AllowsAddress(flow.destination, flow.port);
-  });
+    const bool forbidden = withdrawn.contains({flow.source, flow.destination}) ||
+                           !policy->second.AllowsAddress(flow.destination, flow.port);
+    if (forbidden) cut.push_back(flow);
+    return forbidden;
+  }));
+  return Challenge(cut);
 }
 
 }  // namespace ramet::husk

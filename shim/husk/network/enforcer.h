@@ -17,6 +17,8 @@ class Enforcer {
   Result<> ChangePlan(const std::function<void(proxy::Plan&)>& change);
   Result<> Set(Address address, const proxy::Guest& guest);
   Result<> Forget(Address address);
+  // Has the next ChangePlan cut all that is forbidden, even if it changes nothing.
+  void Recheck();
 
   std::shared_ptr<const AddressPlan> plan() const;
   proxy::Reply Send(const proxy::Request& request) const;

@@ -42,6 +42,8 @@ Result<> DeleteFlows(const std::function<bool(const Flow&)>& should_delete) {
         !should_delete(
             {.source = ntohl(Nested<uint32_t>(tuple, CTA_TUPLE_IP, CTA_IP_V4_SRC)),
              .destination = ntohl(Nested<uint32_t>(tuple, CTA_TUPLE_IP, CTA_IP_V4_DST)),
+             .protocol = Nested<uint8_t>(tuple, CTA_TUPLE_PROTO, CTA_PROTO_NUM),
+             .source_port = ntohs(Nested<uint16_t>(tuple, CTA_TUPLE_PROTO, CTA_PROTO_SRC_PORT)),
              .port = ntohs(Nested<uint16_t>(tuple, CTA_TUPLE_PROTO, CTA_PROTO_DST_PORT))})) {
       return;
     }

@@ -12,7 +12,9 @@ namespace ramet::husk {
 struct Flow {
   Address source = 0;
   Address destination = 0;
-  // The destination port, or 0 if the protocol has none.
+  uint8_t protocol = 0;
+  // The source's port and the destination's, or 0 if the protocol has none.
+  uint16_t source_port = 0;
   uint16_t port = 0;
 };
 

@@ -223,6 +223,9 @@ class TapNetworks final : public Networks {
     TRY(node_.slots.Adopt(slot));
     auto network = std::make_unique<TapNetwork>(node_, slot, Fd());
     TRY(network->Configure(guest));
+    // The last husk may have allowed more, or died before it had cut a connection. The operator's
+    // settings come once all are adopted, so one reading of conntrack's table serves them all.
+    node_.enforcer->Recheck();
     const auto inside = TRY(node_.guests.Enter());
     const std::string name = Cat(kTapPrefix, slot);
     // A tap that is missing costs the guest its network, which is better than its life.

@@ -129,9 +129,10 @@ pestering = True
 pestered = []
 
 
-def pester(address, port):
+def pester(address, port, pause=0):
     while pestering:
         pestered.append(outcome(send_from, "0.0.0.0", address, port))
+        time.sleep(pause)
 
 
 kept = []

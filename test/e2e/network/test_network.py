@@ -232,7 +232,8 @@ def test_a_fork_has_its_sources_rules_until_they_are_changed(source, fork):
     child.patch(network={"egress": [{"cidr": f"{IN_CLUSTER}/32"}]})
     lab.wait_for(lambda: child.evaluate(f"reach({IN_CLUSTER!r}, {PORT})") == OK, "the new rules")
     assert_reaches(child, {(LISTED, PORT): REFUSED, ("api.test", PORT): REFUSED})
-    assert child.evaluate("[outcome(exchange, c) for c in held]") == [RESET] * 2
+    # It only waits on them, as the reader of a stream does.
+    assert child.evaluate("[outcome(c.recv, 1) for c in held]") == [RESET] * 2
     assert_reaches(source, before)
 
 

@@ -161,13 +161,22 @@ def test_the_internet_is_closed_until_the_node_has_the_clusters_ranges(fork, see
         lab.wait_for(lambda: refusals() > before + 5, "the guest to be refused")
 
     child = fork(network={"egress": [{"host": "*"}]})
-    child.evaluate(f"polling, polls = True, []\nin_background(poll, [({UNLISTED!r}, {PORT})])")
-    lab.wait_for(lambda: seen("connection"), "the guest's connections")
+    # Datagrams, since a connection that was open would just wait for the ranges.
+    child.evaluate(f"pestering = True\nin_background(pester, {UNLISTED!r}, {PORT}, 0.05)")
+    lab.wait_for(lambda: seen("datagram"), "the guest's datagrams")
     with lab.killed("operator"):
         lab.node("rm", "/data/state/network")
         lab.restart("husk")
         await_refusals()
-        connections = seen("connection")
+        arrived = seen("datagram")
         await_refusals()
-        assert seen("connection") == connections
-    lab.wait_for(lambda: len(seen("connection")) > len(connections), "the internet to open")
+        assert seen("datagram") == arrived
+    lab.wait_for(lambda: len(seen("datagram")) > len(arrived), "the internet to open")
+
+
+@pytest.mark.last
+def test_a_husk_that_blocks_more_resets_what_was_open_there(fork):
+    child = fork()
+    child.evaluate(f"held = connect({LISTED!r}, {PORT})")
+    with lab.husk_flags(f"--blocked-cidr={LISTED}/32"):
+        assert child.evaluate("outcome(held.recv, 1)") == RESET

@@ -26,7 +26,6 @@ TEST_F(NetworksTest, TheInternetOpensOnceTheClusterIsKnownAndFollowsIt) {
 
   // A node with a public address joins, and later leaves.
   Tell({"198.51.100.2", "198.51.100.3", "198.51.100.8/29"});
-  Send(cut.client, "late");
   EXPECT_EQ(Receive(cut.client), kReset);
   EXPECT_EQ(Resolve(*guest, "other.x.test"), 0U);
   ExpectAlive(kept);
@@ -56,7 +55,6 @@ TEST_F(NetworksTest, ADenyRuleWinsAndCutsWhatIsOpen) {
   Must(guest->network->Configure(
       Allowing({{"*"}, {"198.51.100.0/24"}},
                {{"other.x.test"}, {"target.test"}, {"198.51.100.1/32", {25}}})));
-  Send(by_name.client, "late");
   EXPECT_EQ(Receive(by_name.client), kReset);
   ExpectAlive(kept);
   EXPECT_EQ(ErrorOf(guest->Connect(kServer, 25)), kRefused);
@@ -76,7 +74,6 @@ TEST_F(NetworksTest, ALimitNarrowsTheRulesOfGuestsThatRun) {
   const auto guest = Start({{"*"}});
   const Pair cut = Dial(*guest, kServer);
   Tell({}, "*.x.test:80");
-  Send(cut.client, "late");
   EXPECT_EQ(Receive(cut.client), kReset);
   ExpectAlive(Dial(*guest, Resolve(*guest, "a.x.test")));
   EXPECT_EQ(Resolve(*guest, "private.x.test"), 0U);

@@ -160,17 +160,32 @@ TEST_F(NetworksTest, NewRulesCutOnlyWhatTheyForbid) {
   ExpectAlive(kept);
   ExpectAlive(kept_name);
   EXPECT_EQ(Receive(cut_name.client), kReset);
+  // The guest only waits, as the reader of a stream does.
   Send(cut.server, "late");
-  EXPECT_TRUE(IsQuiet(cut.client));
-  Send(cut.client, "late");
   EXPECT_EQ(Receive(cut.client), kReset);
+}
+
+TEST_F(NetworksTest, ANewHuskCutsWhatOnlyTheLastAllowed) {
+  Tell({});
+  const auto guest = Start({{"198.51.100.0/24"}});
+  const Pair kept = Dial(*guest, kServer), cut = Dial(*guest, kOther);
+  const uint32_t slot = guest->network->slot();
+  StopHusk({guest.get()});
+  StartHusk();
+  guest->network = Must(networks_->Adopt(slot, Allowing({{"198.51.100.1/32"}})));
+  Tell({});
+  Send(cut.server, "late");
+  EXPECT_EQ(Receive(cut.client), kReset);
+  ExpectAlive(kept);
 }
 
 TEST_F(NetworksTest, AConnectionThatTheNodeDoesNotKnowIsReset) {
   const auto guest = Start({{"0.0.0.0/0"}});
   const Pair pair = Dial(*guest, kServer);
-  Must(guest->network->Configure({}));
-  Must(guest->network->Configure(Allowing({{"0.0.0.0/0"}})));
+  {
+    const auto inside = Must(Must(NetNamespace::Pinned(pin_)).Enter());
+    Must(DeleteFlows([](const Flow&) { return true; }));
+  }
   Send(pair.client, "stale");
   EXPECT_EQ(Receive(pair.client), kReset);
   EXPECT_TRUE(IsQuiet(pair.server));
