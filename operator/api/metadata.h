@@ -25,6 +25,8 @@ inline constexpr const char* kRestartAnnotation = "ramet.dev/restart";
 // A time from its creation, whatever has become of it.
 inline constexpr const char* kDeleteAfterAnnotation = "ramet.dev/delete-after";
 inline constexpr const char* kPublicPortsAnnotation = "ramet.dev/public-ports";
+// If "false", no request at the gateway wakes an idle sandbox, except E2B's `connect`.
+inline constexpr const char* kAutoResumeAnnotation = "ramet.dev/auto-resume";
 inline constexpr const char* kComponentLabel = "ramet.dev/component";
 
 using Labels = std::map<std::string, std::string>;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "operator/api/children.h"
 #include "operator/auth/keys.h"
 #include "operator/auth/tokens.h"
 #include "operator/cluster/cluster.h"
@@ -31,6 +32,11 @@ class ClusterView {
   std::vector<NodeView> NodesWithBranch(const std::string& id) const {
     const std::vector<HuskClientPtr> found = nodes_.NodesWithBranch(id);
     return {found.begin(), found.end()};
+  }
+  // Whether a request resumes it, should it be on disk.
+  bool MayWake(const Sandbox& sandbox) const {
+    return !EffectiveSpecOf(sandbox, cluster.GroupOf(sandbox).get()).suspend &&
+           sandbox.Annotation(kAutoResumeAnnotation) != "false";
   }
   UploadSite SiteOf(const std::string& ns, const std::string& upload) const {
     return {nodes_.All(), ns, cluster.NamespaceUid(ns), upload};

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/paths/paths.h"
-#include "operator/api/children.h"
 #include "operator/gateway/change_events.h"
 #include "operator/nodes/translate.h"
 
@@ -95,7 +94,7 @@ ConnectResult<Comparison> Comparison::Merge(const ClusterView& view, std::vector
   how.set_dry_run(TRY(Switch(body, "dryRun")));
   how.set_force(TRY(Switch(body, "force")));
   merge.request_.set_inherit_secrets(TRY(Switch(body, "inheritSecrets")));
-  if (!EffectiveSpecOf(*target, view.cluster.GroupOf(*target).get()).suspend) {
+  if (view.MayWake(*target)) {
     *merge.request_.mutable_wake() = MakeResumeRequest(*target, merge.request_.keys());
   } else if (merge.writes()) {
     return ConnectError{"failed_precondition", Cat(target->name, " is suspended; resume it first")};

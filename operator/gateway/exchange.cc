@@ -7,7 +7,6 @@
 
 #include "lib/base/json_limits.h"
 #include "lib/http/connect.h"
-#include "operator/api/children.h"
 #include "operator/nodes/translate.h"
 
 namespace ramet::op {
@@ -169,7 +168,7 @@ ConnectResult<Target> Exchange::Reach(const SandboxPtr& sandbox) const {
   }
   const auto vm = node ? node->FindVm(uid) : nullptr;
   const husk::Vm::State state = vm ? vm->vm.state() : husk::Vm::ENDED;
-  const bool may_wake = !EffectiveSpecOf(*sandbox, view.cluster.GroupOf(*sandbox).get()).suspend;
+  const bool may_wake = view.MayWake(*sandbox);
   if (sandbox->finished() ||
       (state != husk::Vm::RUNNING && !(state == husk::Vm::SUSPENDED && may_wake))) {
     return ConnectError{"unavailable", Cat("a running VM was not found for sandbox ", sandbox->name,

@@ -101,7 +101,10 @@ VmDecision DecideSuspended(const VmObservation& seen) {
   }
   const bool wanted = vm.wanted() || WantsRestart(seen.sandbox, seen.status);
   if (idle && seen.spec.idle_timeout && !wanted && !vm.departing()) {
-    return on_disk(VmAction::kNone, Reason::kSuspended, "It was idle. The next request wakes it.");
+    return on_disk(VmAction::kNone, Reason::kSuspended,
+                   seen.sandbox.Annotation(kAutoResumeAnnotation) == "false"
+                       ? "It was idle. E2B's connect wakes it."
+                       : "It was idle. The next request wakes it.");
   }
   return on_disk(VmAction::kResume, Reason::kResuming, "Loading it from its node's disk.");
 }

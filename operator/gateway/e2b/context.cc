@@ -7,6 +7,7 @@
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "lib/base/thread.h"
+#include "lib/control/shape.h"
 #include "operator/api/reason.h"
 
 namespace ramet::op::e2b {
@@ -173,6 +174,29 @@ Result<SandboxPtr> Context::Change(const Sandbox& sandbox, const Json& spec, boo
     patch["metadata"]["annotations"][kRestartAnnotation] = Cat("e2b-", sandbox.generation);
   }
   return AwaitReady(kube::Object(TRY(client.Patch({kSandboxes, sandbox.ns, sandbox.name}, patch))));
+}
+
+Result<SandboxPtr> Context::Restart(const Sandbox& sandbox) const {
+  // Calls that overlap make the same request, and so one restart.
+  const std::string last = sandbox.status.reboot.value_or(Reboot()).request;
+  Json patch;
+  patch["metadata"]["uid"] = sandbox.uid;
+  patch["metadata"]["annotations"][kRestartAnnotation] = "e2b-" + Sha256(last).substr(0, 16);
+  const kube::Object version(TRY(client.Patch({kSandboxes, sandbox.ns, sandbox.name}, patch)));
+  TRY(Await([&]() -> Result<bool> {
+    const Reboot reboot = TRY(AwaitReady(version))->status.reboot.value_or(Reboot());
+    if (reboot.request == last) return false;
+    if (reboot.failure) return Error{"booting the guest again: " + reboot.failure->message, 500};
+    return true;
+  }));
+  return AwaitReady(version);
+}
+
+Result<> Context::CheckRestartable(const Sandbox& sandbox) const {
+  const NodeView node = view.NodeWith(sandbox.uid);
+  const auto vm = node ? node->FindVm(sandbox.uid) : nullptr;
+  if (!vm || husk::IsWholeMachine(vm->vm.shape())) return {};
+  return NotImplemented("keeping only the disk of a guest that release 0.1.0 booted");
 }
 
 void Context::DeleteAfterFailure(const kube::Resource& resource, const Json& written) const {

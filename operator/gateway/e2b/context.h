@@ -10,6 +10,9 @@ inline constexpr const char* kMetadataAnnotation = "ramet.dev/metadata";
 // The key in that which stands for spec.secretInheritance.
 inline constexpr const char* kInheritanceKey = "ramet.dev/secret-inheritance";
 
+// If "false", a guest that has paused at its timeout boots again at the next `connect`.
+inline constexpr const char* kAutoPauseMemoryAnnotation = "ramet.dev/auto-pause-memory";
+
 // The name that a snapshot was given.
 inline constexpr const char* kSnapshotNameAnnotation = "ramet.dev/snapshot-name";
 // The clients choose what they ask of a sandbox by this.
@@ -48,6 +51,10 @@ struct Context {
   // again when it next runs.
   Result<SandboxPtr> Change(const Sandbox& sandbox, const kube::Json& spec,
                             bool restart = false) const;
+  // Boots the guest again from its disk, and returns once it is Ready.
+  Result<SandboxPtr> Restart(const Sandbox& sandbox) const;
+  // Fails if the guest is too old for that.
+  Result<> CheckRestartable(const Sandbox& sandbox) const;
   // Deletes what a failed request made, unless a repeat of it can still find that.
   void DeleteAfterFailure(const kube::Resource& resource, const kube::Json& written) const;
 };

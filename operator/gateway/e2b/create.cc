@@ -18,13 +18,36 @@ constexpr int64_t kMaxForks = 100;
 // For kubectl to show why one has ended.
 constexpr int kKeptSeconds = 60;
 
-// All but its name and its source. One that pauses by itself does so when it is idle.
-Result<Json> NewSandbox(const Context& context, const Json& metadata, bool pauses) {
+// What a timeout does. A sandbox that pauses by itself does so when it is idle.
+struct Lifecycle {
+  bool pauses = false;
+  bool keeps_memory = true;
+  bool auto_resumes = true;
+};
+
+Lifecycle LifecycleIn(const Json& body) {
+  if (!kube::BoolAt(body, {"autoPause"})) return {};
+  const bool keeps_memory = At(body, {"autoPauseMemory"}) != false;
+  return {true, keeps_memory, keeps_memory && At(body, {"autoResume", "enabled"}) != false};
+}
+
+Lifecycle LifecycleOf(const Sandbox& sandbox) {
+  return {!sandbox.spec.idle_timeout.empty(),
+          sandbox.Annotation(kAutoPauseMemoryAnnotation) != "false",
+          sandbox.Annotation(kAutoResumeAnnotation) != "false"};
+}
+
+// All but its name and its source.
+Result<Json> NewSandbox(const Context& context, const Json& metadata, const Lifecycle& lifecycle) {
   Json sandbox;
   sandbox["metadata"]["labels"][kManagedLabel] = "true";
   if (!metadata.empty())
     sandbox["metadata"]["annotations"][kMetadataAnnotation] = kube::Serialize(metadata);
-  sandbox["spec"][pauses ? "idleTimeout" : "ttl"] = Cat(TRY(context.Timeout()).count(), "s");
+  if (!lifecycle.keeps_memory)
+    sandbox["metadata"]["annotations"][kAutoPauseMemoryAnnotation] = "false";
+  if (!lifecycle.auto_resumes) sandbox["metadata"]["annotations"][kAutoResumeAnnotation] = "false";
+  sandbox["spec"][lifecycle.pauses ? "idleTimeout" : "ttl"] =
+      Cat(TRY(context.Timeout()).count(), "s");
   sandbox["spec"]["ttlSecondsAfterFinished"] = kKeptSeconds;
   return sandbox;
 }
@@ -75,17 +98,13 @@ Result<Json> ReleaseChildren(const Context& context, const Sandbox& group, const
 Result<SandboxPtr> AddProcessors(const Context& context, const SandboxPtr& sandbox) {
   const std::string asked = sandbox->spec.resources.value_or(Resources()).cpu;
   if (asked.empty() || asked == sandbox->status.resources.value_or(Resources()).cpu) return sandbox;
-  Json patch;
-  patch["metadata"] = {{"uid", sandbox->uid}, {"annotations", {{kRestartAnnotation, "cpu"}}}};
-  const kube::Object version(
-      TRY(context.client.Patch({kSandboxes, sandbox->ns, sandbox->name}, patch)));
-  TRY(context.Await([&]() -> Result<bool> {
-    const auto reboot = TRY(context.AwaitReady(version))->status.reboot;
-    if (!reboot || reboot->request.empty()) return false;
-    if (reboot->failure) return Error{"cpuCount: " + reboot->failure->message, 500};
-    return true;
-  }));
-  return context.AwaitReady(version);
+  return context.Restart(*sandbox);
+}
+
+Result<SandboxPtr> CheckAutoPause(const Context& context, const SandboxPtr& sandbox) {
+  if (sandbox->Annotation(kAutoPauseMemoryAnnotation) == "false")
+    TRY(context.CheckRestartable(*sandbox));
+  return sandbox;
 }
 
 // Headers follow the start, since their Secret belongs to the Sandbox.
@@ -95,6 +114,7 @@ Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequ
   if (request.network) sandbox["spec"]["network"] = Encode(WithoutHeaders(*request.network));
   const Json written = TRY(context.Submit(kSandboxes, std::move(sandbox)));
   Result<SandboxPtr> ready = context.AwaitReady(kube::Object(written));
+  if (ready) ready = CheckAutoPause(context, *ready);
   if (ready) ready = AddProcessors(context, *ready);
   if (ready && !request.values.empty()) ready = SetNetwork(context, **ready, request);
   if (!ready) context.DeleteAfterFailure(kSandboxes, written);
@@ -106,10 +126,8 @@ Result<SandboxPtr> Start(const Context& context, Json sandbox, const NetworkRequ
 Result<Reply> Create(const Context& context) {
   const Json& body = context.body;
   TRY(context.RefuseFields({"iam", "volumeMounts", "pausedRetentionSeconds"}));
-  if (At(body, {"autoPauseMemory"}) == false)
-    return NotImplemented("keeping only the disk at a timeout");
   const Json& metadata = At(body, {"metadata"});
-  Json sandbox = TRY(NewSandbox(context, metadata, kube::BoolAt(body, {"autoPause"})));
+  Json sandbox = TRY(NewSandbox(context, metadata, LifecycleIn(body)));
   const std::string from = StringAt(body, {"templateID"});
   sandbox["spec"]["source"] = TRY(SourceOf(context, from.empty() ? "base" : from));
   if (Json size = TRY(SizeIn(body)); !size.is_null())
@@ -131,7 +149,7 @@ Result<Reply> Fork(const Context& context) {
   const int64_t count = kube::IntegerAt(context.body, {"count"}, 1);
   if (count < 1 || count > kMaxForks) return Error{Cat("count must be from 1 to ", kMaxForks), 400};
   const Json metadata = MetadataOf(*source);
-  const Json each = TRY(NewSandbox(context, metadata, !source->spec.idle_timeout.empty()));
+  const Json each = TRY(NewSandbox(context, metadata, LifecycleOf(*source)));
 
   Json fork = each;
   if (count > 1) {

@@ -2,13 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/control/shape.h"
 #include "operator/gateway/e2b/context.h"
+#include "operator/nodes/translate.h"
 
 namespace ramet::op::e2b {
 namespace {
 
 using kube::Json;
+
+constexpr std::chrono::seconds kClientCheck{1};
 
 // A ttl counts from when it was first Ready, and E2B's timeout from now.
 std::string TtlFor(const Sandbox& sandbox, kube::Time end) {
@@ -22,10 +24,32 @@ bool IsManaged(const Sandbox& sandbox) { return !sandbox.Label(kManagedLabel).em
 // Whether the client wants only the disk to outlast a pause.
 Result<bool> DropsMemory(const Context& context, const Sandbox& sandbox) {
   if (kube::At(context.body, {"memory"}) != false) return false;
+  TRY(context.CheckRestartable(sandbox));
+  return true;
+}
+
+bool HasTimedOut(const Sandbox& sandbox) {
+  return sandbox.status.phase == Phase::kSuspended && !sandbox.spec.suspend;
+}
+
+// Starts its idleTimeout anew, and wakes it if that has passed. Any call to its agent does both.
+Result<> Rouse(const Context& context, const Sandbox& sandbox) {
+  if (sandbox.spec.idle_timeout.empty()) return {};
   const NodeView node = context.view.NodeWith(sandbox.uid);
-  const auto vm = node ? node->FindVm(sandbox.uid) : nullptr;
-  if (!vm || husk::IsWholeMachine(vm->vm.shape())) return true;
-  return NotImplemented("keeping only the disk of a guest that release 0.1.0 booted");
+  if (!node) return Error{Cat("node ", sandbox.status.node_name, " doesn't answer"), 503};
+  husk::CallRequest request;
+  *request.mutable_ref() = RefOf(sandbox);
+  *request.mutable_wake() = MakeResumeRequest(sandbox, context.view.keys.Find(sandbox.ns));
+  request.mutable_request()->mutable_list();
+  const auto call = node->data().Call(request);
+  TRY(context.Await(
+      [&]() -> Result<bool> { return TRY(call->Next(After(kClientCheck))).has_value(); }));
+  // So that the client's next request sees it run.
+  context.AwaitCache([&] {
+    const SandboxPtr now = context.view.cluster.SandboxWithUid(sandbox.uid);
+    return !now || !HasTimedOut(*now);
+  });
+  return {};
 }
 
 }  // namespace
@@ -34,7 +58,8 @@ Result<Reply> Connect(const Context& context) {
   TRY(context.RefuseFields({"cpuCount", "memoryMB"}));
   const SandboxPtr sandbox = TRY(context.FindSandbox());
   const Spec& spec = sandbox->spec;
-  const kube::Time end = WallClock::now() + TRY(context.Timeout());
+  const std::chrono::seconds timeout = TRY(context.Timeout());
+  const kube::Time end = WallClock::now() + timeout;
   const std::optional<kube::Time> due = EndOf(sandbox->status.ready_time, spec.ttl);
 
   Json change = Json::object();
@@ -43,9 +68,16 @@ Result<Reply> Connect(const Context& context) {
   if (due ? *due < end : spec.suspend && IsManaged(*sandbox) && spec.idle_timeout.empty()) {
     change["ttl"] = TtlFor(*sandbox, end);
   }
-  const bool restart = spec.suspend && TRY(DropsMemory(context, *sandbox));
-  const SandboxPtr ready = TRY(context.Change(*sandbox, change, restart));
-  return Reply{spec.suspend ? 201 : 200, kube::Serialize(TRY(Credentials(context, *ready)))};
+  if (const auto idle = kube::ParseDuration(spec.idle_timeout); idle && *idle < timeout)
+    change["idleTimeout"] = Cat(timeout.count(), "s");
+  const bool timed_out = HasTimedOut(*sandbox);
+  const bool paused = spec.suspend || timed_out;
+  const bool restart = (paused && TRY(DropsMemory(context, *sandbox))) ||
+                       (timed_out && sandbox->Annotation(kAutoPauseMemoryAnnotation) == "false");
+  SandboxPtr ready = TRY(context.Change(*sandbox, change, restart && !timed_out));
+  if (restart && timed_out) ready = TRY(context.Restart(*sandbox));
+  TRY(Rouse(context, *ready));
+  return Reply{paused ? 201 : 200, kube::Serialize(TRY(Credentials(context, *ready)))};
 }
 
 Result<Reply> Pause(const Context& context) {
@@ -60,12 +92,12 @@ Result<Reply> Pause(const Context& context) {
 Result<Reply> SetTimeout(const Context& context) {
   const SandboxPtr sandbox = TRY(context.FindSandbox());
   const std::chrono::seconds timeout = TRY(context.Timeout());
-  if (sandbox->spec.suspend)
+  if (sandbox->spec.suspend || (HasTimedOut(*sandbox) && !context.view.MayWake(*sandbox)))
     return Error{"the sandbox is paused; connect takes a timeout too", 409};
   const Json change = sandbox->spec.idle_timeout.empty()
                           ? Json{{"ttl", TtlFor(*sandbox, WallClock::now() + timeout)}}
                           : Json{{"idleTimeout", Cat(timeout.count(), "s")}};
-  TRY(context.Change(*sandbox, change));
+  TRY(Rouse(context, *TRY(context.Change(*sandbox, change))));
   return Reply{};
 }
 

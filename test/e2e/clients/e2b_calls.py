@@ -109,12 +109,50 @@ def check_life():
         sandbox.get_info()
     with raises(e2b.SandboxException, "does not exist"):
         Sandbox.create()
-    with raises(e2b.SandboxException, "only the disk at a timeout is unimplemented"):
-        Sandbox.create(
-            TEMPLATE, lifecycle={"on_timeout": {"action": "pause", "keep_memory": False}}
-        )
     with raises(e2b.SandboxException, "Failed to start MCP gateway"):
         Sandbox.create(TEMPLATE, mcp={"absent": {}})
+
+
+def time_out(*sandboxes):
+    for each in sandboxes:
+        each.set_timeout(1)
+    eventually(lambda: all(each.get_info().state == SandboxState.PAUSED for each in sandboxes))
+
+
+def check_pauses_at_a_timeout():
+    waking = Sandbox.create(TEMPLATE, lifecycle={"on_timeout": "pause"})
+    source = Sandbox.create(TEMPLATE, lifecycle={"on_timeout": "pause", "auto_resume": False})
+    source.files.write("/dev/shm/in-memory", "kept")
+    (fork,) = source.fork(count=1)
+    time_out(waking, source, fork)
+    assert waking.is_running() and not source.is_running() and not fork.is_running()
+    assert waking.commands.run("echo woken").stdout == "woken\n" and waking.kill()
+    with raises(e2b.TimeoutException, "Suspended"):
+        source.commands.run("true")
+    assert source.connect().get_info().state == SandboxState.RUNNING
+    time.sleep(3)  # Longer than the timeout from before.
+    assert source.files.read("/dev/shm/in-memory") == "kept"
+
+
+def check_renewals_put_off_a_pause():
+    sandbox = Sandbox.create(TEMPLATE, lifecycle={"on_timeout": "pause", "auto_resume": False})
+    for renew in (sandbox.set_timeout, sandbox.connect):
+        for _ in range(20):
+            renew(timeout=8)
+            time.sleep(1)
+            assert sandbox.get_info().state == SandboxState.RUNNING
+
+
+def check_keeps_only_the_disk_at_a_timeout():
+    on_timeout = {"action": "pause", "keep_memory": False}
+    sandbox = Sandbox.create(TEMPLATE, lifecycle={"on_timeout": on_timeout})
+    for name in ("first", "second"):
+        sandbox.commands.run(f"touch /{name} /dev/shm/{name}", user="root")
+        assert sandbox.connect().files.exists(f"/dev/shm/{name}")
+        time_out(sandbox)
+        assert not sandbox.is_running()
+        sandbox.connect(request_timeout=600)
+        assert sandbox.files.exists(f"/{name}") and not sandbox.files.exists(f"/dev/shm/{name}")
 
 
 def check_sizes_and_metrics():
