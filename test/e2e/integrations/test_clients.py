@@ -15,6 +15,9 @@ from sandboxes import Namespace, Pool, Sandbox
 from sdks import CLIENTS, SCRIPTS, TEMPLATE, make_key
 
 GATEWAY = f"http://{layout.HOST_ADDRESS}:8080"
+CASES = re.findall(r"^def check_(\w+)", (SCRIPTS / "e2b_calls.py").read_text(), re.MULTILINE)
+# CI runs the first two in test/helm, through an Ingress.
+SLOW = {"ports", "templates", "renewals_put_off_a_pause", "keeps_only_the_disk_at_a_timeout"}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,7 @@ def client(ramet, key):
 
 
 @pytest.mark.parametrize(
-    "case", re.findall(r"^def check_(\w+)", (SCRIPTS / "e2b_calls.py").read_text(), re.MULTILINE)
+    "case", [pytest.param(case, marks=pytest.mark.soak if case in SLOW else ()) for case in CASES]
 )
 def test_python(client, case):
     assert client("python", "-B", SCRIPTS / "e2b_calls.py", case) == "passed\n"
