@@ -1,6 +1,7 @@
 #include "guest-agent/process/procfs.h"
 
 #include <map>
+#include <set>
 
 #include "guest-agent/base/files.h"
 #include "lib/base/file.h"
@@ -22,7 +23,7 @@ uint32_t ParseStatField(std::string_view stat, StatField field) {
 
 }  // namespace
 
-std::set<pid_t> DescendantGroups(pid_t leader) {
+std::vector<pid_t> DescendantGroups(pid_t leader) {
   struct Process {
     pid_t pid;
     pid_t group;
@@ -43,13 +44,14 @@ std::set<pid_t> DescendantGroups(pid_t leader) {
       by_parent.emplace(ParseStatField(*stat, kParentField), process);
     }
   }
-  std::set<pid_t> groups;
+  std::vector<pid_t> groups;
+  std::set<pid_t> seen;
   while (!found.empty()) {
     const pid_t parent = found.back().pid;
     found.pop_back();
     while (const auto child = by_parent.extract(parent)) {
       found.push_back(child.mapped());
-      groups.insert(child.mapped().group);
+      if (seen.insert(child.mapped().group).second) groups.push_back(child.mapped().group);
     }
   }
   return groups;

@@ -3,13 +3,13 @@
 
 #include <sys/types.h>
 
-#include <set>
+#include <vector>
 
 namespace ramet::guest {
 
-// The process groups of all descendants of the members of `leader`'s group. A daemon whose parent
-// has exited has been reparented, so it isn't found.
-std::set<pid_t> DescendantGroups(pid_t leader);
+// The process groups of all descendants of the members of `leader`'s group, a parent's before its
+// children's. A daemon whose parent has exited has been reparented, so it isn't found.
+std::vector<pid_t> DescendantGroups(pid_t leader);
 
 // Whether a thread is running or could be. One that has ended, or sleeps in the kernel, isn't.
 bool IsRunnable(pid_t thread);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <span>
 
 #include "guest-agent/base/files.h"
 #include "guest-agent/helpers/helper.h"
@@ -237,18 +238,22 @@ void TaskTable::Signal(const agent::Signal& request, const Client& client) {
 }
 
 Result<> TaskTable::Kill(pid_t pid, int signal) {
-  bool sent = false;
+  std::span<const pid_t> below;
   if (signal == SIGTERM || signal == SIGKILL) {
     // The groups are remembered for a later SIGKILL, since SIGTERM may kill the parents that they
     // are found through.
     Survivors& survivors = survivors_[pid];
     survivors.until = After(kSurvivorRetention);
-    survivors.groups.merge(DescendantGroups(pid));
-    for (const pid_t group : survivors.groups) sent |= kill(-group, signal) == 0;
+    for (const pid_t group : DescendantGroups(pid)) {
+      if (std::ranges::count(survivors.groups, group) == 0) survivors.groups.push_back(group);
+    }
+    below = survivors.groups;
   }
   // A process can have left the group that it led.
-  if (kill(-pid, signal) == 0 || (running_.contains(pid) && kill(pid, signal) == 0) || sent)
-    return {};
+  bool sent = kill(-pid, signal) == 0 || (running_.contains(pid) && kill(pid, signal) == 0);
+  // Parents go first, or a shell could see its child die, run its next command and exit with 0.
+  for (const pid_t group : below) sent |= kill(-group, signal) == 0;
+  if (sent) return {};
   return Errno("send signal ", signal);
 }
 

@@ -84,8 +84,8 @@ class TaskTable {
   // process group's number isn't reused while it has members, and is unlikely to be soon after.
   struct Survivors {
     Deadline until;
-    // Its descendants' process groups, other than the command's own.
-    std::set<pid_t> groups;
+    // Its descendants' process groups, other than the command's own, parents first.
+    std::vector<pid_t> groups;
   };
   std::map<uint32_t, Survivors> survivors_;
 };

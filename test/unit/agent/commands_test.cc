@@ -223,6 +223,24 @@ TEST_F(Commands, AreKilledAtTheirTimeoutWithTheirDescendantsUnlessTheyHaveEnded)
   EXPECT_THAT(Must(ReadFile(Cat("/proc/", daemon, "/stat"))), HasSubstr(") S "));
 }
 
+TEST_F(Commands, ThatAreEndedNeverSeeAChildDieAndCarryOn) {
+  // Signalling the later groups takes long enough for the shell to notice the first one's end.
+  const std::string script = R"(
+      setsid sleep 100 & first=$!
+      for i in $(seq 50); do setsid sleep 100 & done
+      until [ $(cut -d' ' -f5 /proc/$!/stat) = $! ]; do :; done
+      echo ready; wait $first; echo carried on)";
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    const Fd client = Begin(Shell(script));
+    const uint32_t pid = Next(client).started().pid();
+    ASSERT_EQ(Next(client).output().out(), "ready\n");
+    Signal(pid, signal);
+    const Replies result = Rest(client);
+    EXPECT_EQ(result.out, "");
+    EXPECT_EQ(result.last.exited().signal(), signal);
+  }
+}
+
 TEST_F(Commands, ReturnAtOnceThoughADescendantHoldsTheirPipes) {
   const Replies result = Call(Shell(R"(
       (until [ -e go ]; do sleep 0.01; done; seq 100000 && touch survived) &
